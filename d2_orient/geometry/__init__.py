@@ -1,0 +1,40 @@
+"""Boxes, polygons, overlap and NMS, as pure functions of tensors on any device.
+
+A box is (cx, cy, w, h, angle), with y pointing down and the angle in degrees counter-clockwise on
+screen. A polygon is ``Tensor[P, 2]``.
+"""
+
+from .boxes import boxes_to_polygons, canonical, into_frame, polygons_to_boxes
+from .overlap import (
+    aligned_giou,
+    aligned_iou,
+    aligned_polygon_iou,
+    intersection_with_box,
+    pairwise_iou,
+    pairwise_polygon_iou,
+    polygon_box_giou,
+    polygon_box_iou,
+)
+from .polygons import convex_hull, envelopes, signed_area, touching_pairs
+from .suppression import nms, nms_with_voting
+
+__all__ = [
+    "aligned_giou",
+    "aligned_iou",
+    "aligned_polygon_iou",
+    "boxes_to_polygons",
+    "canonical",
+    "convex_hull",
+    "envelopes",
+    "intersection_with_box",
+    "into_frame",
+    "nms",
+    "nms_with_voting",
+    "pairwise_iou",
+    "pairwise_polygon_iou",
+    "polygon_box_giou",
+    "polygon_box_iou",
+    "polygons_to_boxes",
+    "signed_area",
+    "touching_pairs",
+]

@@ -1,0 +1,61 @@
+"""Rotated non-maximum suppression."""
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .boxes import at_least_float32, canonical
+from .overlap import aligned_iou, check_boxes
+
+_VOTING_IOU = 0.5
+
+
+def _clusters(
+    boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The finite boxes' indices, best first, and the position in that order of each one's keeper.
+
+    The greedy pass is sequential, so it runs on the CPU wherever the tensors live.
+    """
+    check_boxes(boxes)
+    classes = torch.zeros_like(scores, dtype=torch.int64) if classes is None else classes
+    if not scores.shape == classes.shape == (len(boxes),):
+        raise ValueError(f"{len(boxes)} boxes need one score and one class each")
+    order = scores.argsort(descending=True, stable=True)
+    order = order[(boxes.isfinite().all(1) & ~scores.isnan())[order]]
+    if len(order) == 0:
+        return order, order
+    table, labels = kernels.prepare(boxes[order]), classes[order].long().cpu().numpy()
+    owner = kernels.suppress(table, labels, float(threshold))
+    return order, torch.from_numpy(owner).to(order.device)
+
+
+def nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None = None) -> Tensor:
+    """Indices of the ``Tensor[N, 5]`` boxes to keep, best first.
+
+    A box goes when its IoU with a better, kept box of its class is above `threshold`. Ties go to
+    the earlier box. Boxes that are not finite, or whose score is NaN, are dropped.
+    """
+    order, owner = _clusters(boxes, scores, threshold, classes)
+    return order[owner == torch.arange(len(owner), device=owner.device)]
+
+
+def nms_with_voting(
+    boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """As `nms`, and each kept box averaged with the close ones that it suppressed.
+
+    Returns the kept indices and their ``Tensor[K, 5]`` boxes. Votes weigh by squared score.
+    """
+    order, owner = _clusters(boxes, scores, threshold, classes)
+    boxes = at_least_float32(boxes)[order]
+    kept, keeper = owner == torch.arange(len(owner), device=owner.device), boxes[owner]
+    # Spell every voter like its keeper: within 45 degrees, with the sides swapped to suit.
+    turn = boxes[:, 4:] - keeper[:, 4:]
+    quarters = (turn / 90).round()
+    sizes = torch.where(quarters % 2 == 1, boxes[:, 2:4].flip(1), boxes[:, 2:4])
+    shift = torch.cat([boxes[:, :2] - keeper[:, :2], sizes - keeper[:, 2:4], turn - 90 * quarters], 1)
+    weight = (scores[order].to(boxes) ** 2 * (aligned_iou(boxes, keeper) > _VOTING_IOU))[:, None]
+    votes = boxes.new_zeros(len(boxes), 6).index_add(0, owner, torch.cat([shift * weight, weight], 1))
+    votes = votes[kept]
+    return order[kept], canonical(boxes[kept] + votes[:, :5] / votes[:, 5:].clamp(min=1e-30))
