@@ -1,0 +1,49 @@
+"""Rotated object detection for Detectron2. Importing this registers its models, keys and data."""
+
+import time as _time
+
+IMPORTED_AT = _time.monotonic()  # before the slow imports, so that --minutes counts them
+
+try:
+    from detectron2.config import defaults as _defaults
+    from detectron2.utils.file_io import PathManager as _PathManager
+except ModuleNotFoundError as error:
+    if error.name != "detectron2":
+        raise
+    raise ModuleNotFoundError(
+        "d2_orient needs Detectron2, which is not on PyPI. Run `make env` in a checkout, or "
+        "`conda install -c conda-forge detectron2`. For pip and CUDA builds, see "
+        "https://detectron2.readthedocs.io/en/latest/tutorials/install.html",
+        name=error.name,
+    ) from None
+
+from . import geometry
+from .config import add_config
+from .data import RotatedDatasetMapper, register_dataset
+from .data.catalog import register_built_in
+from .engine import Trainer
+from .errors import ConfigError, DataError, OrientError, WeightsError
+from .evaluation import RotatedDetectionEvaluator
+from .loading import load_config
+from .modeling import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY
+
+__all__ = [
+    "HEAD_REGISTRY",
+    "LOSS_REGISTRY",
+    "MATCHER_REGISTRY",
+    "ConfigError",
+    "DataError",
+    "OrientError",
+    "RotatedDatasetMapper",
+    "RotatedDetectionEvaluator",
+    "Trainer",
+    "WeightsError",
+    "add_config",
+    "geometry",
+    "load_config",
+    "register_dataset",
+]
+
+add_config(_defaults._C)  # what get_cfg() copies
+register_built_in()
+_PathManager.set_logging(False)  # iopath's telemetry prints a traceback on first use

@@ -54,8 +54,12 @@ def nms_with_voting(
     turn = boxes[:, 4:] - keeper[:, 4:]
     quarters = (turn / 90).round()
     sizes = torch.where(quarters % 2 == 1, boxes[:, 2:4].flip(1), boxes[:, 2:4])
-    shift = torch.cat([boxes[:, :2] - keeper[:, :2], sizes - keeper[:, 2:4], turn - 90 * quarters], 1)
+    shift = torch.cat(
+        [boxes[:, :2] - keeper[:, :2], sizes - keeper[:, 2:4], turn - 90 * quarters], 1
+    )
     weight = (scores[order].to(boxes) ** 2 * (aligned_iou(boxes, keeper) > _VOTING_IOU))[:, None]
-    votes = boxes.new_zeros(len(boxes), 6).index_add(0, owner, torch.cat([shift * weight, weight], 1))
+    votes = boxes.new_zeros(len(boxes), 6).index_add(
+        0, owner, torch.cat([shift * weight, weight], 1)
+    )
     votes = votes[kept]
     return order[kept], canonical(boxes[kept] + votes[:, :5] / votes[:, 5:].clamp(min=1e-30))

@@ -15,7 +15,9 @@ def test_corners_turn_counter_clockwise_on_screen():
 
 
 def test_canonical_keeps_the_rectangle():
-    boxes = torch.rand(200, 5) * torch.tensor([50, 50, 40, 40, 1440]) + torch.tensor([0, 0, 1, 1, -720])
+    boxes = torch.rand(200, 5) * torch.tensor([50, 50, 40, 40, 1440]) + torch.tensor(
+        [0, 0, 1, 1, -720]
+    )
     boxes[:3, 2:] = torch.tensor([[9, 3, 90], [3, 9, 0], [9, 3, -90.000008]])
     result = geometry.canonical(boxes)
     assert (result[:, 2] >= result[:, 3]).all()

@@ -101,7 +101,9 @@ NEAR_TWINS = (
     ],
 )
 def test_worked_values(a, b, expected, device):
-    for iou in every_path(torch.tensor([a], device=device).float(), torch.tensor([b], device=device)):
+    for iou in every_path(
+        torch.tensor([a], device=device).float(), torch.tensor([b], device=device)
+    ):
         assert iou.item() == pytest.approx(expected, abs=1e-5)
 
 
@@ -143,7 +145,9 @@ def test_gradients_match_finite_differences(overlap):
 
 
 @pytest.mark.parametrize("overlap", [geometry.aligned_iou, geometry.aligned_giou])
-@pytest.mark.parametrize("box", [(0, 0, 2, 2, 45), (0, 0, 2, 2, 0), (3, 3, 0, 0, 0), (1, 0, 1, 0, 9)])
+@pytest.mark.parametrize(
+    "box", [(0, 0, 2, 2, 45), (0, 0, 2, 2, 0), (3, 3, 0, 0, 0), (1, 0, 1, 0, 9)]
+)
 def test_gradients_are_finite_under_autocast(overlap, box, device):
     target = torch.tensor([[0.0, 0, 2, 2, 45], box], device=device)
     boxes = torch.tensor([box, box], dtype=torch.bfloat16, device=device, requires_grad=True)

@@ -35,7 +35,10 @@ def compare(
     name: str, ours: Callable[..., Tensor], theirs: Callable[..., Tensor], *inputs: Tensor
 ) -> None:
     """Print one row of the table."""
-    mine, stock = milliseconds(partial(ours, *inputs), 25), milliseconds(partial(theirs, *inputs), 3)
+    mine, stock = (
+        milliseconds(partial(ours, *inputs), 25),
+        milliseconds(partial(theirs, *inputs), 3),
+    )
     gpu = "-"
     if torch.cuda.is_available():
         gpu = f"{milliseconds(partial(ours, *(values.cuda() for values in inputs)), 25):.2f}"

@@ -1,0 +1,101 @@
+"""The ``ORIENT`` node of Detectron2's config. Defaults are the publications' where they have one."""
+
+from detectron2.config import CfgNode
+
+from . import hardware
+
+_C = CfgNode()
+
+_C.CLASSES = ()  # class names; empty takes them from the weights, or in training from the data
+_C.PRECISION = "auto"  # auto (bf16 where it is native), bf16 or float32; for the network only
+
+_C.DATA = CfgNode()
+_C.DATA.PATH = ""  # a labelled folder that supplies DATASETS; set by --data
+_C.DATA.HOLD_OUT = 0.05  # share of training images kept for validation if there is no val split
+
+_C.INPUT = CfgNode()
+_C.INPUT.SCALE = 0.0  # resize factor in training and testing; 0 takes the weights' own, or else 1
+
+_C.WINDOW = CfgNode()
+_C.WINDOW.SIZE = 1024  # side of the windows that cover a scene in testing, px
+_C.WINDOW.OVERLAP = 200  # px shared by neighbouring windows
+
+_C.AUGMENT = CfgNode()
+_C.AUGMENT.CROP = 1024  # side of a training window, px
+_C.AUGMENT.SCALES = (1.0,)  # a window is cut at one of these scales
+_C.AUGMENT.JITTER = (1.0, 1.0)  # and a further factor from this range
+_C.AUGMENT.FLIP = True  # flips and quarter turns
+_C.AUGMENT.ROTATE = 0.0  # chance of a turn by any angle
+_C.AUGMENT.UPRIGHT_CLASSES = ("storage-tank", "roundabout")  # round things, whose boxes do not turn
+_C.AUGMENT.COLOR = 0.0  # strength of the gain, gamma and tint jitter
+_C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of four crops
+_C.AUGMENT.ON_OBJECT = 0.5  # chance that a crop is placed on an object rather than anywhere
+_C.AUGMENT.MIN_VISIBLE = 0.7  # an object with less of its area in the crop is ignored
+
+_C.BACKBONE = CfgNode()
+_C.BACKBONE.NAME = "resnet50.a1_in1k"  # a timm model
+_C.BACKBONE.PRETRAINED = True  # start from timm's weights; False needs no download
+_C.BACKBONE.STRIDES = (4, 8, 16, 32)  # the stages that feed the neck; later ones are cut off
+
+_C.NECK = CfgNode()
+_C.NECK.CHANNELS = (256, 256, 512)  # width of each level, finest first
+
+_C.HEAD = CfgNode()
+_C.HEAD.NAME = "SurroundHead"  # an entry of HEAD_REGISTRY
+_C.HEAD.CHANNELS = 256  # width of its hidden layers
+_C.HEAD.ATTENTION = True  # SurroundHead: centre-vertex attention and its mask loss
+
+_C.MATCHER = CfgNode()
+_C.MATCHER.NAME = "SurroundMatcher"  # an entry of MATCHER_REGISTRY
+_C.MATCHER.DENSE = True  # SurroundMatcher: size-adaptive positives; False keeps the centre cell
+_C.MATCHER.CELLS = 16  # EllipseMatcher: positive cells of an object large enough to hold them
+
+_C.LOSS = CfgNode()
+_C.LOSS.NAME = "SurroundLoss"  # an entry of LOSS_REGISTRY
+_C.LOSS.LAMBDA = 1.25  # SurroundLoss: weight of all terms but the heat map's
+_C.LOSS.ALPHA2 = 0.5  # SurroundLoss: share of overlap, against centredness, in the quality target
+_C.LOSS.ALPHA3 = 0.7  # SurroundLoss: share of the upright IoU, against the rotated, in that overlap
+_C.LOSS.SURROUND_IOU = True  # SurroundLoss: False trains the ratios with plain smooth L1
+_C.LOSS.RIGHT_ANGLE = True  # SurroundLoss: the right-angle constraint
+_C.LOSS.PRODUCT = False  # SurroundLoss: multiply the box term by the auxiliary ones, as published
+
+_C.SOLVER = CfgNode()
+_C.SOLVER.OPTIMIZER = "adamw"  # adamw or sgd
+_C.SOLVER.MINUTES = 0.0  # wall time that sets SOLVER.MAX_ITER, unless 0; set by --minutes
+_C.SOLVER.WARMUP = 0.03  # share of SOLVER.MAX_ITER over which the rate rises
+_C.SOLVER.DECAY = "cosine"  # cosine, exponential or steps (tenfold at 2/3 and 11/12)
+_C.SOLVER.FINAL_LR = 0.02  # cosine and exponential: the last rate, as a share of SOLVER.BASE_LR
+_C.SOLVER.CLIP_NORM = 35.0  # bound on the norm of the whole gradient
+_C.SOLVER.AVERAGE = 0.0  # predict with weights averaged over this share of the run; 0 is off
+
+_C.TEST = CfgNode()
+_C.TEST.SCALES = (1.0,)  # the scene is searched at each of these scales
+_C.TEST.SCORE_THRESHOLD = 0.05  # lower scores are dropped
+_C.TEST.CANDIDATES = 20000  # most boxes that enter NMS from one window
+_C.TEST.NMS_THRESHOLD = 0.1  # a box goes when its IoU with a better one is above this
+_C.TEST.VOTING = False  # average each kept box with the close ones that it suppressed
+_C.TEST.DETECTIONS_PER_WINDOW = 5000  # most boxes that leave NMS; a cap that binds is logged
+_C.TEST.MASKED_BRANCHES = ""  # Surround-Net branches to silence, such as "ab"
+_C.X = CfgNode(
+    dict(
+        OBJ=0.0,
+        CLOSE=0.2,
+        TWIN=-1.0,
+        VFL=True,
+        HEAT=1.0,
+        IOU=2.0,
+        BOX=1.0,
+        RATIO=1.0,
+        MUON=0.0,
+        BETA2=0.99,
+    )
+)
+
+
+def add_config(cfg: CfgNode) -> None:
+    """Give `cfg` our keys. Configs made after ``import d2_orient`` have them already."""
+    if "ORIENT" in cfg:
+        return
+    cfg.ORIENT = _C.clone()
+    if cfg.MODEL.DEVICE == "cuda":  # Detectron2's default, which crashes without a GPU
+        cfg.MODEL.DEVICE = hardware.default_device()

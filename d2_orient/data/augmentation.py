@@ -1,0 +1,88 @@
+"""Cutting one randomly turned, scaled and tinted crop from a scene, as a single affine warp."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from .records import Scene
+
+_MIRRORS = [np.diag([x, y]) for x in (1.0, -1.0) for y in (1.0, -1.0)]
+_SYMMETRIES = _MIRRORS + [mirror[::-1] for mirror in _MIRRORS]  # every flip and quarter turn
+_UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+_LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
+
+
+@dataclass(frozen=True)
+class Warp:
+    """The map ``turn @ base @ point + shift`` from scene pixels to crop pixels."""
+
+    base: np.ndarray  # [2, 2] scale, flips and quarter turns
+    turn: np.ndarray  # [2, 2] the free rotation
+    shift: np.ndarray  # [2]
+
+    def quads(self, quads: np.ndarray, upright: np.ndarray) -> np.ndarray:
+        """Move ``[N, 4, 2]`` labels. Those marked `upright` do not follow the free rotation."""
+        linear = self.turn @ self.base
+        centres = quads.mean(1, keepdims=True)
+        spokes = quads - centres
+        spokes = np.where(upright[:, None, None], spokes @ self.base.T, spokes @ linear.T)
+        return centres @ linear.T + self.shift + spokes
+
+    def pixels(
+        self, image: np.ndarray, size: np.ndarray, tones: np.ndarray | None, fill: tuple[float, ...]
+    ) -> np.ndarray:
+        """The crop of this (width, height). Only the part of `image` under it is touched."""
+        linear = self.turn @ self.base
+        seen = (_UNIT_SQUARE * size - self.shift) @ np.linalg.inv(linear).T
+        limits = np.array(image.shape[1::-1])
+        x0, y0 = (seen.min(0) - 2).clip(0, limits - 1).astype(int)
+        x1, y1 = (seen.max(0) + 3).clip(1, limits).astype(int)
+        source = np.asarray(image[y0:y1, x0:x1])
+        if tones is not None:
+            source = cv2.LUT(source, tones)
+        # Labels put a pixel's centre at 0.5; OpenCV puts it at 0.
+        shift = linear @ (x0 + 0.5, y0 + 0.5) + self.shift - 0.5
+        matrix = np.column_stack([linear, shift])
+        return cv2.warpAffine(source, matrix, (int(size[0]), int(size[1])), borderValue=fill)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Draws warps and tone curves. The fields are the keys of ``ORIENT.AUGMENT``."""
+
+    scales: tuple[float, ...] = (1.0,)
+    jitter: tuple[float, float] = (1.0, 1.0)
+    flip: bool = False
+    rotate: float = 0.0
+    color: float = 0.0
+    on_object: float = 0.0
+
+    def warp(
+        self, scene: Scene, size: np.ndarray, on_object: bool, rng: np.random.Generator
+    ) -> Warp:
+        """A crop of this (width, height), holding one of the scene's objects or lying anywhere."""
+        low, high = self.jitter
+        scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
+        base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0]
+        angle = rng.uniform(-math.pi, math.pi) if rng.random() < self.rotate else 0.0
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        if on_object and len(scene.quads):
+            outline, place = scene.quads[rng.integers(len(scene.quads))], rng.random(2)
+        else:
+            # Overshooting the range gives a scene's edges their fair share of the crops.
+            outline = _UNIT_SQUARE * (scene.width, scene.height)
+            place = rng.uniform(-0.15, 1.15, 2).clip(0, 1)
+        # Whichever of the outline and the crop is the smaller lies inside the other.
+        outline = outline @ (turn @ base).T
+        start, end = outline.min(0), outline.max(0)
+        return Warp(base, turn, np.round(place * (size - (end - start)) - start))
+
+    def tones(self, rng: np.random.Generator) -> np.ndarray | None:
+        """A look-up table for `Warp.pixels` that jitters gain, gamma and tint."""
+        if not self.color:
+            return None
+        factors = np.exp(rng.uniform(-self.color, self.color, 5))
+        curve = _LEVELS ** factors[0] * factors[1] * factors[2:] ** 0.25
+        return (curve * 255 + 0.5).clip(0, 255).astype(np.uint8)

@@ -1,0 +1,130 @@
+"""Data sets in Detectron2's ``DatasetCatalog`` and ``MetadataCatalog``."""
+
+import functools
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from ..errors import DataError
+from .formats import dota, hrsc, read_dataset, ucas_aod
+from .formats.assembly import assemble
+from .records import Dataset, Record, Scene
+
+logger = logging.getLogger(__name__)
+
+_PLACES_SHOWN = 3
+
+
+def register_dataset(name: str, path: str | Path, classes: Sequence[str] | str = ()) -> list[str]:
+    """Register each split of a labelled folder as ``<name>_<split>``, and return those names.
+
+    The format is recognised from the folder. `classes` fixes the class list and its order.
+    Registering a name again replaces it.
+    """
+    dataset = read_dataset(path, [classes] if isinstance(classes, str) else classes)
+    _report(dataset, path)
+    splits = {f"{name}_{split}": scenes for split, scenes in dataset.splits.items()}
+    for split, scenes in splits.items():
+        register_scenes(split, scenes, dataset.classes)
+    return list(splits)
+
+
+def register_scenes(name: str, scenes: list[Scene], classes: Sequence[str]) -> None:
+    """Register scenes that are already in memory."""
+    _register(name, lambda: scenes, classes)
+
+
+class _Records:
+    """A ``DatasetCatalog`` entry that lets our own code skip the detour through dicts."""
+
+    def __init__(self, scenes: Callable[[], list[Scene]]) -> None:
+        self.scenes = scenes
+
+    def __call__(self) -> list[Record]:
+        return [scene.to_record() for scene in self.scenes()]
+
+
+def _register(name: str, scenes: Callable[[], list[Scene]], classes: Sequence[str]) -> None:
+    for catalog in DatasetCatalog, MetadataCatalog:
+        if name in catalog:
+            catalog.remove(name)
+    DatasetCatalog.register(name, _Records(scenes))
+    MetadataCatalog.get(name).set(thing_classes=list(classes))
+
+
+def scenes_of(name: str) -> list[Scene]:
+    """The scenes of any registered data set of rotated boxes."""
+    count = len(classes_of(name))
+    if isinstance(entry := DatasetCatalog[name], _Records):
+        return entry.scenes()
+    scenes = [Scene.from_record(record) for record in entry()]
+    for scene in scenes:
+        if ((scene.classes < 0) | (scene.classes >= count)).any():
+            raise DataError(f"{name}: {scene.image} has a category_id outside 0 to {count - 1}")
+    return scenes
+
+
+def classes_of(name: str) -> tuple[str, ...]:
+    """The class names of a registered data set."""
+    if name not in DatasetCatalog:
+        raise DataError(f"no data set is registered as {name!r}: use --data or register_dataset")
+    classes = MetadataCatalog.get(name).get("thing_classes")
+    if classes is None:
+        raise DataError(f"{name} needs thing_classes in its MetadataCatalog entry")
+    return (classes,) if isinstance(classes, str) else tuple(classes)
+
+
+def _report(dataset: Dataset, path: str | Path) -> None:
+    sizes = (
+        f"{split} {len(scenes)} images, {sum(len(scene.quads) for scene in scenes)} objects"
+        for split, scenes in dataset.splits.items()
+    )
+    logger.info("%s, in %s layout: %s", path, dataset.format, "; ".join(sizes))
+    places = defaultdict(list)
+    for problem in dataset.problems:
+        places[problem.kind].append(problem.place)
+    for kind, found in places.items():
+        more = ", ..." if len(found) > _PLACES_SHOWN else ""
+        logger.warning("%d x %s: %s%s", len(found), kind, ", ".join(found[:_PLACES_SHOWN]), more)
+
+
+@functools.cache
+def _read_built_in(root: Path, module: ModuleType, *version: str) -> Dataset:
+    if not (root.is_dir() and module.recognises(root)):
+        raise DataError(
+            f"{module.NAME} was expected in {root}, as {module.LAYOUT}. Put it there, set "
+            "DETECTRON2_DATASETS to the folder that holds it, or name your own with --data."
+        )
+    dataset = assemble(module.NAME, module.read(root, *version))
+    _report(dataset, root)
+    return dataset
+
+
+def _built_in_scenes(split: str, folder: str, module: ModuleType, *version: str) -> list[Scene]:
+    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().resolve() / folder
+    splits = _read_built_in(root, module, *version).splits
+    if split in splits:
+        return splits[split]
+    # HRSC2016's Train folder is its trainval split.
+    if split == "trainval" and "train" in splits and ("val" in splits or module is hrsc):
+        return splits["train"] + splits.get("val", [])
+    raise DataError(f"{root} has no {split} split, only {', '.join(splits)}")
+
+
+def register_built_in() -> None:
+    """Register the three benchmarks. Nothing is read until one is used."""
+    for name, classes, *source in (
+        ("dota_v1", dota.CLASSES["1.0"], "dota", dota, "1.0"),
+        ("dota_v1_5", dota.CLASSES["1.5"], "dota", dota, "1.5"),
+        ("dota_v2", dota.CLASSES["2.0"], "dota", dota, "2.0"),
+        ("hrsc2016", hrsc.CLASSES, "hrsc2016", hrsc),
+        ("ucas_aod", ucas_aod.CLASSES, "ucas_aod", ucas_aod),
+    ):
+        for split in "train", "val", "trainval", "test":
+            scenes = functools.partial(_built_in_scenes, split, *source)
+            _register(f"{name}_{split}", scenes, classes)

@@ -1,0 +1,117 @@
+"""Generated aerial-like scenes, for the demo and for tests: a coast with ships, cars and planes."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from .. import geometry
+from .formats import dota
+from .formats.listing import Label
+
+Shape = list[tuple[float, float]]  # in units of the box: x towards the front, both from -0.5 to 0.5
+
+
+def _mirrored(half: Shape) -> Shape:
+    return half + [(x, -y) for x, y in reversed(half)]
+
+
+def _block(back: float, front: float, half_width: float) -> Shape:
+    return _mirrored([(back, half_width), (front, half_width)])
+
+
+_HULL = _mirrored([(-0.5, 0.38), (-0.42, 0.5), (0.22, 0.5), (0.4, 0.28), (0.5, 0.0)])
+_FUSELAGE = _mirrored([(-0.5, 0.03), (-0.3, 0.065), (0.4, 0.065), (0.5, 0.0)])
+_WINGS = _mirrored([(-0.05, 0.0), (-0.2, 0.5), (-0.11, 0.5), (0.22, 0.0)])
+_TAIL = _mirrored([(-0.45, 0.0), (-0.5, 0.2), (-0.45, 0.2), (-0.3, 0.0)])
+
+# Each part has a shape and a brightness, as a factor on the object's paint.
+_PARTS = {
+    "ship": [(_HULL, 1.0), (_block(-0.18, 0.25, 0.3), 0.6), (_block(-0.4, -0.24, 0.36), 1.5)],
+    "vehicle": [
+        (_block(-0.5, 0.5, 0.5), 1.0),
+        (_block(0.1, 0.26, 0.4), 0.25),
+        (_block(-0.36, -0.26, 0.38), 0.3),
+    ],
+    "plane": [(_WINGS, 0.88), (_TAIL, 0.88), (_FUSELAGE, 1.05)],
+}
+# Ranges of length in px and of length over width, and how many to try to place.
+_SIZES = {
+    "plane": ((36, 64), (1.05, 1.2), 10),
+    "ship": ((36, 96), (3.2, 5), 16),
+    "vehicle": ((20, 32), (2, 2.5), 18),
+}
+_PAINTS = np.array(
+    [(235, 235, 230), (200, 60, 50), (70, 110, 205), (225, 190, 70), (190, 195, 200)]
+)
+
+
+def _noise(rng: np.random.Generator, size: int, cells: int) -> np.ndarray:
+    coarse = rng.standard_normal((cells, cells), np.float32)
+    return cv2.resize(coarse, (size, size), interpolation=cv2.INTER_CUBIC)
+
+
+def _ground(rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Water, a beach, fields and a road; and which pixels are water."""
+    relief = _noise(rng, size, 3) + 0.12 * _noise(rng, size, 10) + 0.02 * _noise(rng, size, 40)
+    relief -= np.quantile(relief[::8, ::8], rng.uniform(0.35, 0.55))
+    dryness = (0.5 + 0.4 * _noise(rng, size, 7)).clip(0, 1)[..., None]
+    pixels = (1 - dryness) * np.float32([70, 100, 60]) + dryness * np.float32([135, 125, 90])
+    ends = rng.integers(0, size, 2).tolist()
+    cv2.line(pixels, (0, ends[0]), (size, ends[1]), (100, 100, 104), 18)
+    pixels += 5 * _noise(rng, size, size // 6)[..., None]
+    water = relief < 0
+    pixels[relief < 0.05] = (175, 165, 130)
+    pixels[water] = np.float32([38, 78, 100]) + 14 * relief[water, None].clip(min=-1.2)
+    return pixels.clip(0, 255).astype(np.uint8), water
+
+
+def _fill(pixels: np.ndarray, outline: np.ndarray, colour: np.ndarray) -> None:
+    points = np.round((outline - 0.5) * 16).astype(np.int32)
+    cv2.fillPoly(pixels, [points], colour.clip(0, 255).tolist(), cv2.LINE_AA, shift=4)
+
+
+def generate_scene(rng: np.random.Generator, size: int = 512) -> tuple[np.ndarray, list[Label]]:
+    """A square RGB scene and the exact labels of its objects."""
+    pixels, water = _ground(rng, size)
+    taken = np.zeros((size, size), np.uint8)
+    labels: list[Label] = []
+    for name, (lengths, aspects, tries) in _SIZES.items():
+        length = rng.uniform(*lengths, tries)
+        centres, angles = rng.uniform(0, size, (tries, 2)), rng.uniform(-180, 180, tries)
+        boxes = np.column_stack([centres, length, length / rng.uniform(*aspects, tries), angles])
+        for quad in geometry.boxes_to_polygons(torch.from_numpy(boxes)).numpy():
+            centre, axes = quad.mean(0), np.stack([quad[1] - quad[0], quad[3] - quad[0]])
+            x, y = np.vstack([quad, centre]).astype(int).T
+            if quad.min() < 0 or quad.max() >= size or (water[y, x] != (name == "ship")).any():
+                continue
+            footprint = np.zeros_like(taken)
+            _fill(footprint, centre + 1.15 * (quad - centre), np.array([1]))
+            if (footprint & taken).any():
+                continue
+            taken |= footprint
+            paint = _PAINTS[0 if name == "plane" else rng.integers(len(_PAINTS))] * rng.uniform(
+                0.8, 1
+            )
+            outlines = [(centre + np.array(shape) @ axes, shade) for shape, shade in _PARTS[name]]
+            for outline, _ in outlines:
+                _fill(pixels, outline + 1.2, 0.55 * pixels[y[0], x[0]])  # its shadow
+            for outline, shade in outlines:
+                _fill(pixels, outline, paint * shade)
+            labels.append(Label(quad.ravel().tolist(), name, 0, len(labels) + 1))
+    grain = 3 * rng.standard_normal((size, size, 1), np.float32)
+    return (cv2.GaussianBlur(pixels, (3, 3), 0.6) + grain).clip(0, 255).astype(np.uint8), labels
+
+
+def write_dataset(root: Path, counts: dict[str, int], size: int = 512) -> None:
+    """Write this many scenes for each split, in DOTA's layout. They are the same every time."""
+    for seed, (split, count) in enumerate(counts.items()):
+        images, label_files = root / split / "images", root / split / "labelTxt"
+        images.mkdir(parents=True, exist_ok=True)
+        label_files.mkdir(exist_ok=True)
+        for index in range(count):
+            pixels, labels = generate_scene(np.random.default_rng([seed, index]), size)
+            name = f"{split}_{index:03d}"
+            cv2.imencode(".png", pixels[..., ::-1])[1].tofile(images / f"{name}.png")
+            dota.write(label_files / f"{name}.txt", labels)

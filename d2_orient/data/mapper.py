@@ -1,0 +1,159 @@
+"""From a labelled scene to a model's input."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.structures import Instances, RotatedBoxes
+
+from .. import geometry
+from .augmentation import Augmentation
+from .catalog import classes_of
+from .rasters import DecodedImages, read_image
+from .records import Record, Scene
+from .splits import labelled_scenes
+
+Sample = dict[str, Any]  # one input of a model
+
+_MIN_SIDE = 1 - 1e-3  # px, less a rounding error
+
+
+class RotatedDatasetMapper:
+    """Maps a record of Detectron2's data set format to a model's input.
+
+    In testing that is the whole image. In training it is one augmented window, with
+
+    - ``image``: ``Tensor[3, H, W]``, 8-bit RGB;
+    - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped) and ``gt_classes``;
+    - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        is_train: bool,
+        *,
+        crop: int = 1024,
+        augmentation: Augmentation | None = None,
+        scenes: Sequence[Scene] = (),
+        mosaic: float = 0.0,
+        min_visible: float = 0.7,
+        upright_classes: Sequence[int] = (),
+        fill: Sequence[float] = (0, 0, 0),
+        images: DecodedImages | None = None,
+    ) -> None:
+        """`scenes` fill the other parts of a mosaic; `images` keeps them decoded."""
+        self.is_train = is_train
+        self.crop = crop
+        self.augmentation = augmentation or Augmentation()
+        self.scenes = scenes
+        self.mosaic = mosaic
+        self.min_visible = min_visible
+        self.upright_classes = np.array(upright_classes, np.int64)
+        self.fill = tuple(fill)
+        self.images = images or DecodedImages()
+        # A crop placed anywhere picks its scene by area. One placed on an object favours crowded
+        # scenes, but less than in proportion, since it will hold several of their objects.
+        self.by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
+        self.by_objects = np.cumsum([len(scene.quads) ** 0.5 + 1e-9 for scene in scenes])
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, is_train: bool = True, scenes: Sequence[Scene] | None = None
+    ) -> dict[str, Any]:
+        """Without `scenes`, mosaics draw on ``DATASETS.TRAIN``."""
+        if not is_train:
+            return {"is_train": False}
+        keys, names = cfg.ORIENT.AUGMENT, cfg.DATASETS.TRAIN
+        classes = cfg.ORIENT.CLASSES or (classes_of(names[0]) if names else ())
+        if scenes is None:
+            scenes = labelled_scenes(names, classes) if keys.MOSAIC else ()
+        upright = {name.casefold() for name in keys.UPRIGHT_CLASSES}
+        return {
+            "is_train": True,
+            "crop": keys.CROP,
+            "augmentation": Augmentation(
+                scales=tuple(scale * (cfg.ORIENT.INPUT.SCALE or 1) for scale in keys.SCALES),
+                jitter=keys.JITTER,
+                flip=keys.FLIP,
+                rotate=keys.ROTATE,
+                color=keys.COLOR,
+                on_object=keys.ON_OBJECT,
+            ),
+            "scenes": scenes,
+            "mosaic": keys.MOSAIC,
+            "min_visible": keys.MIN_VISIBLE,
+            "upright_classes": [i for i, name in enumerate(classes) if name.casefold() in upright],
+            "fill": cfg.MODEL.PIXEL_MEAN,
+        }
+
+    def __call__(self, record: Record) -> Sample:
+        """Map one record. Training draws its randomness from NumPy's global generator."""
+        source = {key: record[key] for key in ("file_name", "image_id") if key in record}
+        if self.is_train:
+            rng = np.random.default_rng(np.random.randint(2**31))
+            return source | self.window(rng, Scene.from_record(record))
+        return source | _as_sample(read_image(Path(record["file_name"])))
+
+    def window(self, rng: np.random.Generator, first: Scene | None = None) -> Sample:
+        """A training window of `first`, or of any of the mapper's scenes. `rng` decides all."""
+        canvas = np.empty((self.crop, self.crop, 3), np.uint8)
+        parts = []
+        for x0, y0, x1, y1 in self._tiles(rng):
+            on_object = rng.random() < self.augmentation.on_object
+            scene, first = first or self._pick(rng, on_object), None
+            size = np.array([x1 - x0, y1 - y0])
+            warp = self.augmentation.warp(scene, size, on_object, rng)
+            tones = self.augmentation.tones(rng)
+            canvas[y0:y1, x0:x1] = warp.pixels(self.images[scene.image], size, tones, self.fill)
+            quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
+            near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
+            tiles = np.tile([x0, y0, x1, y1], (near.sum(), 1))
+            parts.append(
+                (quads[near] + (x0, y0), scene.classes[near], scene.difficult[near], tiles)
+            )
+        return _as_sample(canvas) | self._targets(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _tiles(self, rng: np.random.Generator) -> list[tuple[int, int, int, int]]:
+        side = self.crop
+        if not self.scenes or rng.random() >= self.mosaic:
+            return [(0, 0, side, side)]
+        x, y = (int(side * share) for share in rng.uniform(0.3, 0.7, 2))
+        return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
+
+    def _pick(self, rng: np.random.Generator, on_object: bool) -> Scene:
+        totals = self.by_objects if on_object else self.by_area
+        return self.scenes[totals.searchsorted(rng.random() * totals[-1])]
+
+    def _targets(
+        self, quads: np.ndarray, classes: np.ndarray, difficult: np.ndarray, tiles: np.ndarray
+    ) -> Sample:
+        polygons = torch.from_numpy(quads)
+        boxes = geometry.polygons_to_boxes(polygons.float())
+        wanted = (boxes[:, 3].numpy() >= _MIN_SIDE) & (difficult < 2)
+        cut = ((quads.min(1) < tiles[:, :2]) | (quads.max(1) > tiles[:, 2:])).any(1)
+        if cut.any():
+            start, end = tiles[cut, :2], tiles[cut, 2:]
+            frames = np.column_stack([(start + end) / 2, end - start, np.zeros(len(start))])
+            seen = geometry.intersection_with_box(polygons[cut], torch.from_numpy(frames))
+            area = geometry.signed_area(polygons[cut]).abs()
+            wanted[cut] &= (seen > self.min_visible * area).numpy()
+        ignore = np.zeros((self.crop, self.crop), np.uint8)
+        for quad, (x0, y0, x1, y1) in zip(quads[~wanted], tiles[~wanted], strict=True):
+            outline = np.round(quad - (x0 + 0.5, y0 + 0.5)).astype(np.int32)
+            cv2.fillPoly(ignore[y0:y1, x0:x1], [outline], 1)
+        instances = Instances(
+            ignore.shape,
+            gt_boxes=RotatedBoxes(boxes[wanted]),
+            gt_classes=torch.from_numpy(classes[wanted]),
+        )
+        return {"instances": instances, "ignore": torch.from_numpy(ignore.view(bool))}
+
+
+def _as_sample(pixels: np.ndarray) -> Sample:
+    height, width = pixels.shape[:2]
+    return {"image": torch.from_numpy(pixels).permute(2, 0, 1), "height": height, "width": width}

@@ -1,0 +1,117 @@
+"""What happens between training steps: timing, progress and logs."""
+
+import logging
+import statistics
+import time
+from collections import deque
+from datetime import timedelta
+from pathlib import Path
+
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+from detectron2.utils.events import JSONWriter, TensorboardXWriter
+from rich.progress import BarColumn, Progress, TextColumn
+
+logger = logging.getLogger(__name__)
+
+_PLAN_PERIOD = 10  # steps
+_WRITE_PERIOD = 20  # steps
+_LINE_PERIOD = 30  # seconds between progress lines in the log
+_CLOSING_SECONDS = 2.0  # for the last checkpoint, the pictures and leaving
+
+
+class Clock(HookBase):
+    """Measures the pace and, given `minutes`, keeps moving ``max_iter`` to end the run on time."""
+
+    def __init__(self, started: float, minutes: float, closing_steps: float) -> None:
+        """`started` is by ``time.monotonic``; the final scoring is worth `closing_steps` steps."""
+        self.started = started
+        self.minutes = minutes
+        self.closing_steps = closing_steps
+        self._durations: deque[float] = deque(maxlen=200)
+        self._step_began = started
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the run began, counting earlier sittings."""
+        return time.monotonic() - self.started
+
+    @property
+    def pace(self) -> float:
+        """Seconds a step. The median leaves out warming up, saving and validation."""
+        return statistics.median(self._durations)
+
+    def before_step(self) -> None:
+        """Start the step's timer."""
+        self._step_began = time.monotonic()
+
+    def after_step(self) -> None:
+        """Record the step's time, and plan the rest."""
+        self._durations.append(time.monotonic() - self._step_began)
+        self.trainer.storage.put_scalar("time", self._durations[-1])
+        done, left = self.trainer.iter + 1, self.trainer.max_iter - self.trainer.iter
+        if self.minutes and (
+            min(len(self._durations), left) <= _PLAN_PERIOD or done % _PLAN_PERIOD == 0
+        ):
+            seconds = 60 * self.minutes - self.elapsed - _CLOSING_SECONDS
+            steps = max(0, int(seconds / self.pace - self.closing_steps))
+            if len(self._durations) < 3 and seconds > self.pace:  # the first steps are far slower
+                steps = max(steps, self.trainer.max_iter - done, 1)
+            self.trainer.max_iter = done + comm.all_gather(steps)[0]
+
+
+class Reporter(HookBase):
+    """Shows progress with the time left, and writes ``metrics.json`` and TensorBoard's events."""
+
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        self.folder = folder
+        self.clock = clock
+        self._last_line = -float("inf")
+
+    def before_train(self) -> None:
+        """Open the files, and on a terminal the bar."""
+        self._writers = [
+            JSONWriter(str(self.folder / "metrics.json")),
+            TensorboardXWriter(str(self.folder)),
+        ]
+        self._bar = Progress(
+            BarColumn(20), TextColumn("{task.description}"), auto_refresh=False, transient=True
+        )
+        self._bar.disable = not self._bar.console.is_terminal
+        self._task = self._bar.add_task("")
+        self._bar.start()
+        self._last_draw = 0.0
+
+    def after_step(self) -> None:
+        """Write whatever is due."""
+        done, total, now = self.trainer.iter + 1, self.trainer.max_iter, self.clock.elapsed
+        if done % _WRITE_PERIOD == 0 or done == total:
+            self.write()
+        if now - self._last_line > _LINE_PERIOD or done == total:
+            self._last_line = now
+            logger.info(self._status(done, total))
+        if now - self._last_draw > 0.5 and not self._bar.disable:
+            self._last_draw = now
+            status = self._status(done, total)
+            self._bar.update(
+                self._task, completed=done, total=total, description=status, refresh=True
+            )
+
+    def write(self) -> None:
+        """Write the latest values to both files."""
+        for writer in self._writers:
+            writer.write()
+
+    def after_train(self) -> None:
+        """Close all."""
+        self._bar.stop()
+        for writer in self._writers:
+            writer.close()
+
+    def _status(self, done: int, total: int) -> str:
+        pace, loss = (
+            self.clock.pace,
+            self.trainer.storage.history("total_loss").median(_WRITE_PERIOD),
+        )
+        left = timedelta(seconds=round((total - done + self.clock.closing_steps) * pace))
+        return f"step {done}/{total}  loss {loss:.3f}  {1000 * pace:.0f} ms/step  {left} left"

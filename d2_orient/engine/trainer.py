@@ -1,0 +1,316 @@
+"""The training loop."""
+
+import logging
+import math
+import secrets
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import TrainerBase
+from detectron2.modeling import META_ARCH_REGISTRY, build_model
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from detectron2.utils.events import EventStorage
+from rich import get_console
+from rich.progress import track
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .. import checkpoint
+from ..data.catalog import scenes_of
+from ..data.loaders import TrainingWindows, WholeScenes
+from ..data.mapper import RotatedDatasetMapper
+from ..data.rasters import DecodedImages
+from ..errors import ConfigError, OrientError, WeightsError
+from ..evaluation import RotatedDetectionEvaluator
+from ..modeling import OrientedDetector
+from ..modeling.registry import lookup
+from ..tiling import cover
+from .hooks import Clock, Reporter
+from .plan import labelled_tests, plan_data
+from .run_folder import RunFolder
+from .solver import WeightAverage, build_optimizer, rate_factor
+
+logger = logging.getLogger(__name__)
+
+Results = dict[str, dict[str, dict[str, float]]]  # data set -> "bbox" -> metric -> percent
+
+_CHOSEN_BY = "AP50_voc12"
+
+
+class Trainer(TrainerBase):
+    """Trains the model of a config: ``Trainer(cfg).train()``.
+
+    Detectron2's hooks can be added with ``register_hooks``. `cfg` is left as it is; ``self.cfg``
+    is the completed copy that goes into ``config.yaml`` and the checkpoints.
+    """
+
+    def __init__(self, cfg: CfgNode, resume: bool = False, started: float | None = None) -> None:
+        """With `resume`, continue from the last checkpoint in ``OUTPUT_DIR`` if there is one.
+
+        `started` is the ``time.monotonic`` from which ``ORIENT.SOLVER.MINUTES`` counts.
+        """
+        super().__init__()
+        started = time.monotonic() if started is None else started
+        self.cfg = cfg = cfg.clone()
+        cfg.defrost()
+        self.folder = RunFolder(cfg.OUTPUT_DIR)
+        last = self.folder.last_checkpoint() if resume else None
+        if last is None:
+            self.folder.refuse_if_used()
+        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+            raise ConfigError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes")
+        source = last or cfg.MODEL.WEIGHTS
+        stored = checkpoint.read(source) if source else None
+        self.data = plan_data(cfg)
+        self._complete_config(stored if last else None)
+        seed_all_rng(cfg.SEED + comm.get_rank())
+        torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+
+        self.model = self._build_model(stored, source)
+        self.optimizer = build_optimizer(cfg, self.model)
+        share = cfg.ORIENT.SOLVER.AVERAGE
+        self.average = WeightAverage(self.model, share) if share else None
+        self._stepped: nn.Module = self.model
+        if comm.get_world_size() > 1:
+            devices = [comm.get_local_rank()] if self.model.device.type == "cuda" else None
+            self._stepped = DistributedDataParallel(self.model, devices, broadcast_buffers=False)
+
+        images = DecodedImages(self.folder.decoded_images)
+        mapper = RotatedDatasetMapper(cfg, True, scenes=self.data.train, images=images)
+        self.windows = TrainingWindows(
+            mapper, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, cfg.DATALOADER.NUM_WORKERS
+        )
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        self.best = -math.inf
+        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, self._closing_steps())
+        self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
+        self.register_hooks([self.clock, self.reporter])
+        if last and stored:
+            self._resume(stored, last)
+
+    @property
+    def predicting_model(self) -> OrientedDetector:
+        """The model that is scored and saved: the weight average, if there is one."""
+        return self.average.model if self.average else self.model
+
+    def train(self) -> Results:
+        """Train to the end, save ``model_final.pth`` and score it."""
+        if comm.is_main_process():
+            self.folder.lock()
+        try:
+            with EventStorage(self.start_iter) as self.storage:
+                self.iter = self.start_iter
+                self.before_train()
+                try:
+                    return self._run()
+                finally:
+                    self.after_train()
+        finally:
+            if comm.is_main_process():
+                shutil.rmtree(self.folder.decoded_images, ignore_errors=True)
+                self.folder.unlock()
+
+    def run_step(self) -> None:
+        """One step of the optimiser."""
+        solver = self.cfg.ORIENT.SOLVER
+        rate = self.cfg.SOLVER.BASE_LR * rate_factor(self.iter, self.max_iter, solver)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        began = time.perf_counter()
+        batch = next(self._batches)
+        waited = time.perf_counter() - began
+        losses = self._stepped(batch)
+        total = sum(losses.values())
+        self.optimizer.zero_grad()
+        total.backward()
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        norm = nn.utils.clip_grad_norm_(
+            self.model.parameters() if self.cfg.ORIENT.X.MUON else parameters,
+            solver.CLIP_NORM,
+            foreach=True,
+        )
+        values = torch.stack([*losses.values(), total, norm]).detach().tolist()
+        if not math.isfinite(sum(values)):
+            raise OrientError(f"training diverged at step {self.iter + 1}: lower SOLVER.BASE_LR")
+        self.optimizer.step()
+        if self.average:
+            self.average.update(self.iter)
+        names = [*losses, "total_loss", "gradient_norm"]
+        self.storage.put_scalars(**dict(zip(names, values, strict=True)), data_time=waited)
+        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> OrientedDetector:
+        """Detectron2's ``build_model``, with clear errors. It loads no checkpoint."""
+        lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
+        if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+            raise ConfigError("MODEL.DEVICE is cuda, but PyTorch sees no GPU")
+        return build_model(cfg)
+
+    @classmethod
+    def test(
+        cls, cfg: CfgNode, model: OrientedDetector, names: Sequence[str] | None = None
+    ) -> Results:
+        """Score `model` on these data sets, or on the labelled ones of ``DATASETS.TEST``."""
+        names = labelled_tests(cfg, model.classes) if names is None else names
+        return {
+            name: _score(cfg, model, name, Path(cfg.OUTPUT_DIR, "inference", name))
+            for name in names
+        }
+
+    def _complete_config(self, resumed: checkpoint.Checkpoint | None) -> None:
+        cfg, earlier = self.cfg, resumed["config"] if resumed else {}
+        cfg.ORIENT.CLASSES = self.data.classes
+        cfg.ORIENT.INPUT.SCALE = cfg.ORIENT.INPUT.SCALE or earlier.get("ORIENT.INPUT.SCALE", 1.0)
+        if cfg.SEED < 0:
+            cfg.SEED = earlier.get("SEED", comm.all_gather(secrets.randbelow(2**31))[0])
+
+    def _build_model(
+        self, stored: checkpoint.Checkpoint | None, source: str | Path
+    ) -> OrientedDetector:
+        """The model, with those of the stored tensors that do not depend on the classes."""
+        fresh = self.cfg.clone()
+        fresh.MODEL.WEIGHTS = ""
+        if stored is None:
+            return self.build_model(fresh)
+        checkpoint.verify_network(stored, fresh, source)
+        fresh.ORIENT.BACKBONE.PRETRAINED = False
+        model = self.build_model(fresh)
+        own = model.state_dict()
+        fitting = {k: v for k, v in stored["model"].items() if k in own and v.shape == own[k].shape}
+        model.load_state_dict(own | fitting)
+        afresh = ", ".join(key for key in own if key not in fitting)
+        logger.info("Loaded %s%s", source, afresh and f"; starting afresh: {afresh}")
+        return model
+
+    def _resume(self, stored: checkpoint.Checkpoint, path: Path) -> None:
+        checkpoint.verify(stored, self.cfg, path)
+        if "trainer" not in stored:
+            raise WeightsError(f"{path} holds no training state to resume from")
+        state = stored["trainer"]
+        if state["optimizer_name"] != self.cfg.ORIENT.SOLVER.OPTIMIZER:
+            raise ConfigError(
+                f"{path} was trained with ORIENT.SOLVER.OPTIMIZER {state['optimizer_name']}"
+            )
+        self.model.load_state_dict(state["model"] or stored["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.best = state["best"]
+        self.start_iter = stored["iteration"] + 1
+        self.clock.started -= state["seconds"]
+        if self.clock.minutes:
+            longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
+            self.max_iter = max(state["max_iter"], self.start_iter + longer)
+        logger.info("Resuming after step %d", self.start_iter)
+
+    def _closing_steps(self) -> float:
+        """What the final scoring costs, in steps. A pixel costs about half as much as in training."""
+        cfg = self.cfg
+        scenes = [scene for name in self.data.scored for scene in scenes_of(name) if scene.labelled]
+        search = self.model.search
+        pixels = sum(
+            (window.x1 - window.x0) * (window.y1 - window.y0)
+            for scene in scenes
+            for scale in search.scales
+            for window in cover(
+                int(scene.height * scale), int(scene.width * scale), search.window, search.overlap
+            )
+        )
+        return 0.5 * pixels / (cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2)
+
+    def _run(self) -> Results:
+        cfg = self.cfg
+        if comm.is_main_process():
+            self.folder.write_config(cfg)
+        self.model.train()
+        self._batches = self.windows.starting_at(self.start_iter)
+        while self.iter < self.max_iter:
+            self.before_step()
+            self.run_step()
+            self.after_step()
+            self.iter += 1
+            if self.iter < self.max_iter:
+                if self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD):
+                    self._record(
+                        {
+                            self.data.validation: _score(
+                                cfg, self.predicting_model, self.data.validation
+                            )
+                        }
+                    )
+                if _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD):
+                    self._save(f"{self.iter - 1:07d}")
+        self._batches.close()
+        if self.iter > self.start_iter:
+            self._save("final")
+        results = self.test(cfg, self.predicting_model, self.data.scored)
+        self._record(results)
+        return results
+
+    def _record(self, results: Results) -> None:
+        """Log scores, and keep the weights if they are the best so far on validation."""
+        if self.reporter is None:
+            return
+        self.storage.iter = self.iter  # the writers skip a step that they have written
+        for name, result in results.items():
+            scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
+            self.storage.put_scalars(**scalars, smoothing_hint=False)
+        self.reporter.write()
+        if (
+            self.data.validation
+            and (value := results[self.data.validation]["bbox"][_CHOSEN_BY]) > self.best
+        ):
+            self.best = value
+            self._write(self.folder.checkpoint("best"))
+
+    def _save(self, name: str) -> None:
+        if not comm.is_main_process():
+            return
+        state = {
+            "model": self.model.state_dict() if self.average else None,
+            "optimizer_name": self.cfg.ORIENT.SOLVER.OPTIMIZER,
+            "optimizer": self.optimizer.state_dict(),
+            "best": self.best,
+            "seconds": self.clock.elapsed,
+            "max_iter": self.max_iter,
+        }
+        path = self.folder.checkpoint(name)
+        self._write(path, trainer=state)
+        self.folder.mark_last(path)
+        self.folder.write_config(self.cfg)
+
+    def _write(self, path: Path, **extra: Any) -> None:
+        self.cfg.SOLVER.MAX_ITER = self.max_iter
+        checkpoint.write(
+            path, self.cfg, self.predicting_model.state_dict(), iteration=self.iter - 1, **extra
+        )
+        logger.info("Saved %s", path)
+
+
+def _due(step: int, period: int) -> bool:
+    return period > 0 and step % period == 0
+
+
+def _score(
+    cfg: CfgNode, model: OrientedDetector, name: str, folder: Path | None = None
+) -> dict[str, dict[str, float]]:
+    evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
+    batches = WholeScenes(evaluator.scenes, cfg.DATALOADER.NUM_WORKERS)
+    quiet = not (comm.is_main_process() and get_console().is_terminal)
+    # Tuning cuDNN for each size of scene would cost more than it saves.
+    was_training, tuning, torch.backends.cudnn.benchmark = (
+        model.training,
+        torch.backends.cudnn.benchmark,
+        False,
+    )
+    model.eval()
+    for inputs in track(batches, f"Scoring {name}", transient=True, disable=quiet):
+        evaluator.process(inputs, model(inputs))
+    model.train(was_training)
+    torch.backends.cudnn.benchmark = tuning
+    return evaluator.evaluate()

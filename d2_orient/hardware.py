@@ -1,0 +1,30 @@
+"""Choices that follow from the machine: device, precision and loader processes."""
+
+import os
+
+import torch
+
+
+def default_device() -> str:
+    """The GPU if there is one."""
+    return "cuda" if torch.cuda.device_count() else "cpu"
+
+
+def default_workers() -> int:
+    """Loader processes. Beside a network on a few cores they only take time from it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    gpus = torch.cuda.device_count()
+    return min(8, ((cores or 1) - 1) // gpus if gpus else (cores or 1) // 8)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Whether bf16 is faster than float32 on `device`. Emulated, it is several times slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """The context in which networks run, for a value of ``ORIENT.PRECISION``."""
+    bf16 = has_native_bf16(device) if precision == "auto" else precision == "bf16"
+    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)

@@ -1,0 +1,10 @@
+"""Backbones and detectors. Importing this package registers them.
+
+Shapes: B images of H x W cells, C classes, N objects, P positive cells.
+"""
+
+from . import surround
+from .detector import OrientedDetector
+from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY
+
+__all__ = ["HEAD_REGISTRY", "LOSS_REGISTRY", "MATCHER_REGISTRY", "OrientedDetector", "surround"]

@@ -1,0 +1,58 @@
+"""The four-branch encoding of a rotated box.
+
+A rectangle touches each side of its circumscribed upright box, its *bounds* (x0, y0, x1, y1). The
+top corner lies a share u along the top side, and the right corner a share v down the right side.
+The *ratios* are u and v folded into [0, 0.5], and the *branch* says which of them were folded.
+"""
+
+import torch
+from torch import Tensor
+
+from ... import geometry
+
+BRANCHES = "abcd"
+
+_FOLDED = ((True, False), (False, True), (False, False), (True, True))  # (u, v), by branch
+_BRANCH_OF = ((2, 1), (0, 3))  # [u is folded][v is folded]
+
+
+def encode(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """``Tensor[N, 5]`` -> bounds ``[N, 4]``, ratios ``[N, 2]`` and branches ``[N]``."""
+    clockwise = -boxes[:, 4]
+    quarters = (clockwise / 90).floor()
+    phi = torch.deg2rad(clockwise - 90 * quarters)
+    m, n = torch.where((quarters % 2 == 0)[:, None], boxes[:, 2:4], boxes[:, 2:4].flip(1)).unbind(1)
+    cos, sin = phi.cos(), phi.sin()
+    size = torch.stack([m * cos + n * sin, m * sin + n * cos], 1)
+    shares = torch.stack([n * sin, m * sin], 1) / size
+    folded = (shares > 0.5).long()
+    bounds = torch.cat([boxes[:, :2] - size / 2, boxes[:, :2] + size / 2], 1)
+    branches = folded.new_tensor(_BRANCH_OF)[folded[:, 0], folded[:, 1]]
+    return bounds, torch.minimum(shares, 1 - shares), branches
+
+
+def parallelograms(bounds: Tensor, ratios: Tensor, branches: Tensor) -> Tensor:
+    """``Tensor[..., 4, 2]``: the top, right, bottom and left corners. The inputs broadcast."""
+    folded = torch.tensor(_FOLDED, device=ratios.device)[branches]
+    shares = torch.where(folded, 1 - ratios, ratios)
+    across, down = (shares * (bounds[..., 2:] - bounds[..., :2])).unbind(-1)
+    x0, y0, x1, y1 = bounds.expand(*across.shape, 4).unbind(-1)
+    corners = [x0 + across, y0, x1, y0 + down, x1 - across, y1, x0, y1 - down]
+    return torch.stack(corners, -1).unflatten(-1, (4, 2))
+
+
+def branch_ious(bounds: Tensor, ratios: Tensor, boxes: Tensor) -> Tensor:
+    """``Tensor[N, 4]``: the IoU of each box with its row's decoding through every branch."""
+    branches = torch.arange(4, device=boxes.device)
+    shapes = parallelograms(bounds[:, None], ratios[:, None], branches)
+    return geometry.polygon_box_iou(shapes, boxes[:, None])
+
+
+def fit_rectangles(shapes: Tensor) -> Tensor:
+    """``Tensor[N, 4, 2]`` parallelograms -> boxes with the same centre, longer edge and area."""
+    first, second = shapes[:, 1] - shapes[:, 0], shapes[:, 2] - shapes[:, 1]
+    edge = torch.where((first.norm(dim=1) >= second.norm(dim=1))[:, None], first, second)
+    length = edge.norm(dim=1)
+    breadth = geometry.signed_area(shapes).abs() / length.clamp(min=1e-12)
+    angle = torch.rad2deg(torch.atan2(-edge[:, 1], edge[:, 0]))
+    return geometry.canonical(torch.column_stack([shapes.mean(1), length, breadth, angle]))

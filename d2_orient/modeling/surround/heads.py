@@ -1,0 +1,124 @@
+"""Heads that map the merged feature to Surround-Net's dense outputs."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+
+from ..layers import PRIOR_LOGIT, OutputConv, conv_norm
+from ..registry import HEAD_REGISTRY
+
+_SIDE_BIASES = [math.log(4)] * 4
+_RATIO_BIASES = [0.0] * 2
+
+
+class SurroundOutputs(NamedTuple):
+    """A head's maps, before their activations, in float32."""
+
+    heat: Tensor  # [B, H, W, 4C], at 4 * class + branch
+    shape: Tensor  # [B, H, W, 6]: distances to the left, top, right and bottom, then two ratios
+    mask: Tensor | None  # [B, H, W] centre-vertex attention
+    stride: int
+
+    def boxes_at(self, images: Tensor | int, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The bounds ``[P, 4]`` and ratios ``[P, 2]`` that these (x, y) cells predict."""
+        raw = self.shape[images, cells[:, 1], cells[:, 0]]
+        centres = (cells + 0.5) * self.stride
+        reach = self.stride * raw[:, :4].clamp(max=7).exp()
+        return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), raw[
+            :, 4:
+        ].sigmoid() / 2
+
+
+def _head_arguments(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+    (shape,) = input_shape.values()
+    return {
+        "input_shape": shape,
+        "classes": len(cfg.ORIENT.CLASSES),
+        "width": cfg.ORIENT.HEAD.CHANNELS,
+    }
+
+
+def _tower(inputs: int, width: int, biases: list[float]) -> nn.Sequential:
+    hidden = nn.Conv2d(inputs, width, 3, padding=1)
+    return nn.Sequential(hidden, nn.ReLU(inplace=True), OutputConv(width, biases))
+
+
+class CentreVertexAttention(nn.Module):
+    """Adds to a feature its product with a learned mask and squeeze-excitation channel weights."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.mask = _tower(channels, width, [PRIOR_LOGIT])
+        squeezed = max(1, channels // 16)
+        self.excite = nn.Sequential(
+            nn.Linear(channels, squeezed), nn.ReLU(), nn.Linear(squeezed, channels), nn.Sigmoid()
+        )
+
+    def forward(self, feature: Tensor) -> tuple[Tensor, Tensor]:
+        """The attended feature, and the mask's ``Tensor[B, H, W]`` logits."""
+        logits = self.mask(feature)[..., 0]
+        weights = self.excite(feature.mean((2, 3)))[..., None, None]
+        mask = logits.sigmoid()[:, None].to(feature.dtype)
+        return torch.addcmul(feature, feature * weights, mask), logits
+
+
+@HEAD_REGISTRY.register()
+class SurroundHead(nn.Module):
+    """The published head: attention, then a tower each for heat, distances and ratios."""
+
+    @configurable
+    def __init__(
+        self, *, input_shape: ShapeSpec, classes: int, width: int, attention: bool
+    ) -> None:
+        super().__init__()
+        channels, self.stride = input_shape.channels, input_shape.stride
+        self.attention = CentreVertexAttention(channels, width) if attention else None
+        self.heat = _tower(channels, width, [PRIOR_LOGIT] * 4 * classes)
+        self.sides = _tower(channels, width, _SIDE_BIASES)
+        self.ratios = _tower(channels, width, _RATIO_BIASES)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        """Reads ``ORIENT.HEAD``."""
+        return _head_arguments(cfg, input_shape) | {"attention": cfg.ORIENT.HEAD.ATTENTION}
+
+    def forward(self, features: dict[str, Tensor]) -> SurroundOutputs:
+        """Dense outputs for the neck's one map."""
+        (feature,) = features.values()
+        feature, mask = self.attention(feature) if self.attention else (feature, None)
+        shape = torch.cat([self.sides(feature), self.ratios(feature)], -1)
+        return SurroundOutputs(self.heat(feature), shape, mask, self.stride)
+
+
+@HEAD_REGISTRY.register()
+class CompactSurroundHead(nn.Module):
+    """The same four branches from one shared hidden layer, without attention."""
+
+    @configurable
+    def __init__(self, *, input_shape: ShapeSpec, classes: int, width: int) -> None:
+        super().__init__()
+        self.stride = input_shape.stride
+        self.hidden = (
+            conv_norm(input_shape.channels, width, 3, nn.ReLU(inplace=True))
+            if width
+            else nn.Identity()
+        )
+        self.output = OutputConv(
+            width or input_shape.channels,
+            [PRIOR_LOGIT] * 4 * classes + _SIDE_BIASES + _RATIO_BIASES,
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        """Reads ``ORIENT.HEAD``."""
+        return _head_arguments(cfg, input_shape)
+
+    def forward(self, features: dict[str, Tensor]) -> SurroundOutputs:
+        """Dense outputs for the neck's one map."""
+        (feature,) = features.values()
+        maps = self.output(self.hidden(feature))
+        return SurroundOutputs(maps[..., :-6], maps[..., -6:], None, self.stride)

@@ -1,0 +1,58 @@
+"""A batch's labels, and the steps that every matcher takes over them."""
+
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from detectron2.utils import comm
+from torch import Tensor
+
+
+class Targets(NamedTuple):
+    """All objects of a batch, in one list."""
+
+    boxes: Tensor  # [N, 5], canonical
+    classes: Tensor  # [N]
+    images: Tensor  # [N] position in the batch
+    ignore: Tensor  # [B, height, width] pixels that are padding or an ignored object
+
+    def counted(self, stride: int, height: int, width: int) -> Tensor:
+        """``Tensor[B, H, W]``: which cells of a map may be taught as background."""
+        device, (rows, columns) = self.ignore.device, self.ignore.shape[1:]
+        y = (torch.arange(height, device=device) * stride + stride // 2).clamp(max=rows - 1)
+        x = (torch.arange(width, device=device) * stride + stride // 2).clamp(max=columns - 1)
+        return ~self.ignore[:, y[:, None], x]
+
+
+def cells_around(centres: Tensor, radii: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """The map's cells within a square of each of the ``[N, 2]`` cells, as (owner, (x, y)).
+
+    Memory follows the number of cells returned, never objects times cells of the map.
+    """
+    start = (centres - radii[:, None]).clamp(min=0)
+    end = torch.minimum(centres + radii[:, None] + 1, centres.new_tensor([width, height]))
+    sides = (end - start).clamp(min=0)
+    counts = sides.prod(1)
+    owner = torch.repeat_interleave(counts)
+    step = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+    columns = sides[owner, 0]
+    return owner, start[owner] + torch.stack([step % columns, step // columns], 1)
+
+
+def winners(places: Tensor, *merits: Tensor) -> Tensor:
+    """Of the claims on each place, the index of the best. Later merits break ties."""
+    order = torch.arange(len(places), device=places.device)
+    for key in (*reversed(merits), places):
+        order = order[key[order].argsort(descending=True, stable=True)]
+    first = torch.ones_like(order, dtype=torch.bool)
+    first[1:] = places[order[1:]] != places[order[:-1]]
+    return order[first]
+
+
+def mean_over_devices(count: Tensor) -> Tensor:
+    """Averages a loss normaliser, so that several devices give the gradient of one."""
+    count = count.float()
+    if (devices := comm.get_world_size()) > 1:
+        count = count / devices
+        dist.all_reduce(count)
+    return count

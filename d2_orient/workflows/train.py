@@ -1,0 +1,91 @@
+"""The ``train`` command: training, resuming and scoring."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from .. import checkpoint
+from ..data import register_dataset
+from ..engine import Trainer
+from ..engine.plan import labelled_tests, plan_data
+from ..engine.run_folder import RunFolder
+from ..engine.trainer import Results
+from ..errors import DataError, WeightsError
+from ..loading import build_config, load_config, parse_overrides, read_config_file
+from .logs import logging_to
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: str | Path,
+    opts: Sequence[Any] = (),
+    *,
+    data: str | Path | None = None,
+    minutes: float | None = None,
+    resume: bool = False,
+    eval_only: bool = False,
+    started: float | None = None,
+) -> Results:
+    """Train the model of `config` or, with `eval_only`, score its weights.
+
+    The arguments are the command's flags. `minutes` counts from `started`, by ``time.monotonic``.
+    """
+    overrides = parse_overrides(opts)
+    if data is not None:
+        overrides["ORIENT.DATA.PATH"] = str(Path(data).expanduser().resolve())
+    if "SOLVER.MAX_ITER" in overrides or minutes is not None:
+        overrides.setdefault(
+            "ORIENT.SOLVER.MINUTES", 0 if "SOLVER.MAX_ITER" in overrides else minutes
+        )
+    cfg = build_config(read_config_file(config) | overrides)
+    folder = RunFolder(cfg.OUTPUT_DIR)
+    last = folder.last_checkpoint() if resume else None
+    if eval_only:
+        if not (weights := last or cfg.MODEL.WEIGHTS):
+            raise WeightsError(
+                "--eval-only needs weights: add MODEL.WEIGHTS path/to/model_final.pth"
+            )
+        cfg = load_config(config, weights, [item for pair in overrides.items() for item in pair])
+    elif last is None:
+        folder.refuse_if_used()  # before anything is added to that run's log
+    elif "ORIENT.SOLVER.MINUTES" not in overrides:
+        earlier = checkpoint.read(last, lazily=True)["config"]
+        cfg.ORIENT.SOLVER.MINUTES = earlier["ORIENT.SOLVER.MINUTES"]
+
+    with logging_to(cfg.OUTPUT_DIR):
+        if minutes and "SOLVER.MAX_ITER" in overrides:
+            logger.warning("SOLVER.MAX_ITER is given, so --minutes does not set it")
+        if cfg.ORIENT.DATA.PATH:
+            _use_folder(cfg, overrides)
+        return _evaluate(cfg) if eval_only else Trainer(cfg, resume, started).train()
+
+
+def _use_folder(cfg: CfgNode, overrides: dict[str, Any]) -> None:
+    """Register ``ORIENT.DATA.PATH``. If the user has just named it, its splits replace the config's."""
+    path = Path(cfg.ORIENT.DATA.PATH)
+    name = re.sub(r"\W+", "_", path.name) or "data"
+    names = register_dataset(name, path)
+    if "ORIENT.DATA.PATH" not in overrides and set(cfg.DATASETS.TRAIN) & set(names):
+        return
+    train, trainval, val, test = (
+        f"{name}_{split}" for split in ("train", "trainval", "val", "test")
+    )
+    if "DATASETS.TRAIN" not in overrides:
+        cfg.DATASETS.TRAIN = tuple(split for split in (train, trainval) if split in names)[:1]
+    if "DATASETS.TEST" not in overrides:
+        cfg.DATASETS.TEST = tuple(split for split in (val, test) if split in names)
+
+
+def _evaluate(cfg: CfgNode) -> Results:
+    classes = cfg.ORIENT.CLASSES
+    names = labelled_tests(cfg, classes) or (plan_data(cfg).scored if cfg.DATASETS.TRAIN else [])
+    if not names:
+        raise DataError("no labelled val or test split to score: name one with DATASETS.TEST")
+    model = Trainer.build_model(cfg)
+    model.load_state_dict(checkpoint.read(cfg.MODEL.WEIGHTS)["model"], strict=False)
+    return Trainer.test(cfg, model, names)
