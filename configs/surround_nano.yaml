@@ -5,7 +5,7 @@ MODEL:
   BACKBONE:
     NAME: build_compact_surround_backbone
 SOLVER:
-  IMS_PER_BATCH: 4
+  IMS_PER_BATCH: 8
   BASE_LR: 0.002
   WEIGHT_DECAY: 0.05
   MAX_ITER: 20000
@@ -25,13 +25,14 @@ ORIENT:
   LOSS:
     NAME: BranchQualityLoss
   AUGMENT:
-    CROP: 256
+    CROP: 192
     JITTER: [0.7, 1.4]
     ROTATE: 0.5
     COLOR: 0.2
     MOSAIC: 0.75
     ON_OBJECT: 0.8
   SOLVER:
+    OPTIMIZER: muon
     CLIP_NORM: 10.0
     AVERAGE: 0.05
   TEST:

@@ -60,7 +60,7 @@ _C.LOSS.RIGHT_ANGLE = True  # SurroundLoss: the right-angle constraint
 _C.LOSS.PRODUCT = False  # SurroundLoss: multiply the box term by the auxiliary ones, as published
 
 _C.SOLVER = CfgNode()
-_C.SOLVER.OPTIMIZER = "adamw"  # adamw or sgd
+_C.SOLVER.OPTIMIZER = "adamw"  # adamw, sgd, or muon (with AdamW for what is not a hidden kernel)
 _C.SOLVER.MINUTES = 0.0  # wall time that sets SOLVER.MAX_ITER, unless 0; set by --minutes
 _C.SOLVER.WARMUP = 0.03  # share of SOLVER.MAX_ITER over which the rate rises
 _C.SOLVER.DECAY = "cosine"  # cosine, exponential or steps (tenfold at 2/3 and 11/12)
@@ -76,20 +76,6 @@ _C.TEST.NMS_THRESHOLD = 0.1  # a box goes when its IoU with a better one is abov
 _C.TEST.VOTING = False  # average each kept box with the close ones that it suppressed
 _C.TEST.DETECTIONS_PER_WINDOW = 5000  # most boxes that leave NMS; a cap that binds is logged
 _C.TEST.MASKED_BRANCHES = ""  # Surround-Net branches to silence, such as "ab"
-_C.X = CfgNode(
-    dict(
-        OBJ=0.0,
-        CLOSE=0.2,
-        TWIN=-1.0,
-        VFL=True,
-        HEAT=1.0,
-        IOU=2.0,
-        BOX=1.0,
-        RATIO=1.0,
-        MUON=0.0,
-        BETA2=0.99,
-    )
-)
 
 
 def add_config(cfg: CfgNode) -> None:

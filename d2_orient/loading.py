@@ -39,7 +39,7 @@ _RULES: dict[str, _Rule] = {
         lambda pair: len(pair) == 2 and min(pair) > 0,
     ),
     "ORIENT.AUGMENT.MIN_VISIBLE": _SHARE,
-    "ORIENT.SOLVER.OPTIMIZER": _one_of("adamw", "sgd"),
+    "ORIENT.SOLVER.OPTIMIZER": _one_of("adamw", "muon", "sgd"),
     "ORIENT.SOLVER.DECAY": _one_of("cosine", "exponential", "steps"),
     "ORIENT.SOLVER.MINUTES": _NOT_NEGATIVE,
     "ORIENT.SOLVER.WARMUP": _SHARE,

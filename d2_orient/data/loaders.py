@@ -1,7 +1,7 @@
 """Streams of model inputs for training and for scoring."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -37,7 +37,7 @@ def _single_threaded(_worker: int) -> None:
 
 def _stream(
     make: Callable[[Any], list[Sample]], keys: Iterable[Any], workers: int
-) -> Iterator[list[Sample]]:
+) -> Generator[list[Sample], None, None]:
     for batch in DataLoader(
         _Batches(make),
         batch_size=None,
@@ -64,10 +64,11 @@ class TrainingWindows:
 
     def batch(self, step: int) -> list[Sample]:
         """This process's share of the batch for `step`."""
-        rngs = (np.random.default_rng([self.seed, step, slot]) for slot in self.slots)
-        return [self.mapper.window(rng) for rng in rngs]
+        return self.mapper.windows(
+            [np.random.default_rng([self.seed, step, slot]) for slot in self.slots]
+        )
 
-    def starting_at(self, step: int) -> Iterator[list[Sample]]:
+    def starting_at(self, step: int) -> Generator[list[Sample], None, None]:
         """The batches from `step` on."""
         return _stream(self.batch, itertools.count(step), self.workers)
 

@@ -18,6 +18,7 @@ from .records import Record, Scene
 from .splits import labelled_scenes
 
 Sample = dict[str, Any]  # one input of a model
+Tile = tuple[int, int, int, int]  # x0, y0, x1, y1 of one crop in a window
 
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
 
@@ -96,29 +97,46 @@ class RotatedDatasetMapper:
         source = {key: record[key] for key in ("file_name", "image_id") if key in record}
         if self.is_train:
             rng = np.random.default_rng(np.random.randint(2**31))
-            return source | self.window(rng, Scene.from_record(record))
+            return source | self.windows([rng], Scene.from_record(record))[0]
         return source | _as_sample(read_image(Path(record["file_name"])))
 
-    def window(self, rng: np.random.Generator, first: Scene | None = None) -> Sample:
-        """A training window of `first`, or of any of the mapper's scenes. `rng` decides all."""
-        canvas = np.empty((self.crop, self.crop, 3), np.uint8)
-        parts = []
-        for x0, y0, x1, y1 in self._tiles(rng):
-            on_object = rng.random() < self.augmentation.on_object
-            scene, first = first or self._pick(rng, on_object), None
-            size = np.array([x1 - x0, y1 - y0])
-            warp = self.augmentation.warp(scene, size, on_object, rng)
-            tones = self.augmentation.tones(rng)
-            canvas[y0:y1, x0:x1] = warp.pixels(self.images[scene.image], size, tones, self.fill)
-            quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
-            near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
-            tiles = np.tile([x0, y0, x1, y1], (near.sum(), 1))
-            parts.append(
-                (quads[near] + (x0, y0), scene.classes[near], scene.difficult[near], tiles)
-            )
-        return _as_sample(canvas) | self._targets(*map(np.concatenate, zip(*parts, strict=True)))
+    def windows(
+        self, rngs: Sequence[np.random.Generator], first: Scene | None = None
+    ) -> list[Sample]:
+        """A training window for each generator, which decides all about it.
 
-    def _tiles(self, rng: np.random.Generator) -> list[tuple[int, int, int, int]]:
+        Its first crop is of `first`, if given; the others are of any of the mapper's scenes.
+        """
+        canvases = np.empty((len(rngs), self.crop, self.crop, 3), np.uint8)
+        parts = []
+        for slot, rng in enumerate(rngs):
+            for number, tile in enumerate(self._tiles(rng)):
+                quads, classes, difficult = self._paste(
+                    canvases[slot], tile, rng, None if number else first
+                )
+                parts.append((quads, classes, difficult, np.full((len(quads), 5), (*tile, slot))))
+        quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
+        tiles, slots = places[:, :4], places[:, 4]
+        boxes = geometry.polygons_to_boxes(torch.from_numpy(quads).float()).numpy()
+        wanted = (boxes[:, 3] >= _MIN_SIDE) & (difficult < 2) & self._visible(quads, tiles)
+
+        ignore = np.zeros(canvases.shape[:3], np.uint8)
+        for quad, (x0, y0, x1, y1, slot) in zip(quads[~wanted], places[~wanted], strict=True):
+            outline = np.round(quad - (x0 + 0.5, y0 + 0.5)).astype(np.int32)
+            cv2.fillPoly(ignore[slot, y0:y1, x0:x1], [outline], 1)
+        samples = []
+        for slot, canvas in enumerate(canvases):
+            own = wanted & (slots == slot)
+            instances = Instances(
+                canvas.shape[:2],
+                gt_boxes=RotatedBoxes(torch.from_numpy(boxes[own])),
+                gt_classes=torch.from_numpy(classes[own]),
+            )
+            labels = {"instances": instances, "ignore": torch.from_numpy(ignore[slot].view(bool))}
+            samples.append(_as_sample(canvas) | labels)
+        return samples
+
+    def _tiles(self, rng: np.random.Generator) -> list[Tile]:
         side = self.crop
         if not self.scenes or rng.random() >= self.mosaic:
             return [(0, 0, side, side)]
@@ -129,29 +147,27 @@ class RotatedDatasetMapper:
         totals = self.by_objects if on_object else self.by_area
         return self.scenes[totals.searchsorted(rng.random() * totals[-1])]
 
-    def _targets(
-        self, quads: np.ndarray, classes: np.ndarray, difficult: np.ndarray, tiles: np.ndarray
-    ) -> Sample:
+    def _paste(
+        self, canvas: np.ndarray, tile: Tile, rng: np.random.Generator, scene: Scene | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Fill one tile with a crop. Returns the quads, classes and flags of what it may show."""
+        x0, y0, x1, y1 = tile
+        size = np.array([x1 - x0, y1 - y0])
+        on_object = rng.random() < self.augmentation.on_object
+        scene = scene or self._pick(rng, on_object)
+        warp = self.augmentation.warp(scene, size, on_object, rng)
+        tones = self.augmentation.tones(rng)
+        canvas[y0:y1, x0:x1] = warp.pixels(self.images[scene.image], size, tones, self.fill)
+        quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
+        near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
+        return quads[near] + (x0, y0), scene.classes[near], scene.difficult[near]
+
+    def _visible(self, quads: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+        start, end = tiles[:, :2], tiles[:, 2:]
+        frames = np.column_stack([(start + end) / 2, end - start, np.zeros(len(tiles))])
         polygons = torch.from_numpy(quads)
-        boxes = geometry.polygons_to_boxes(polygons.float())
-        wanted = (boxes[:, 3].numpy() >= _MIN_SIDE) & (difficult < 2)
-        cut = ((quads.min(1) < tiles[:, :2]) | (quads.max(1) > tiles[:, 2:])).any(1)
-        if cut.any():
-            start, end = tiles[cut, :2], tiles[cut, 2:]
-            frames = np.column_stack([(start + end) / 2, end - start, np.zeros(len(start))])
-            seen = geometry.intersection_with_box(polygons[cut], torch.from_numpy(frames))
-            area = geometry.signed_area(polygons[cut]).abs()
-            wanted[cut] &= (seen > self.min_visible * area).numpy()
-        ignore = np.zeros((self.crop, self.crop), np.uint8)
-        for quad, (x0, y0, x1, y1) in zip(quads[~wanted], tiles[~wanted], strict=True):
-            outline = np.round(quad - (x0 + 0.5, y0 + 0.5)).astype(np.int32)
-            cv2.fillPoly(ignore[y0:y1, x0:x1], [outline], 1)
-        instances = Instances(
-            ignore.shape,
-            gt_boxes=RotatedBoxes(boxes[wanted]),
-            gt_classes=torch.from_numpy(classes[wanted]),
-        )
-        return {"instances": instances, "ignore": torch.from_numpy(ignore.view(bool))}
+        seen = geometry.intersection_with_box(polygons, torch.from_numpy(frames))
+        return (seen > (self.min_visible - 1e-9) * geometry.signed_area(polygons).abs()).numpy()
 
 
 def _as_sample(pixels: np.ndarray) -> Sample:

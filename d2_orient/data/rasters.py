@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
+from torch.utils.data import get_worker_info
 
 from ..errors import DataError
 from ..files import replacing
@@ -16,6 +17,7 @@ from ..files import replacing
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 1 << 30  # OpenCV's own limit
 
+_MEMORY = 512 << 20  # bytes of decoded images that the loader processes keep between them
 _SPARE_DISK = 4 << 30  # bytes that the cache leaves free, for checkpoints above all
 
 
@@ -51,29 +53,42 @@ def read_image(path: Path) -> np.ndarray:
 
 
 class DecodedImages:
-    """Decodes each image once into a folder that all loader processes share, then maps it.
+    """Decodes each image once.
 
-    Without a `folder`, a temporary one lasts as long as this object.
+    The first few stay in memory. The rest go to a folder that all loader processes share, and are
+    mapped from there. Without a `folder`, a temporary one lasts as long as this object.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or Path(tempfile.mkdtemp(prefix="d2_orient_"))
         if folder is None:
             weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._kept: dict[Path, np.ndarray] = {}
+        self._kept_bytes = 0
 
     def __getitem__(self, path: Path) -> np.ndarray:
+        if path in self._kept:
+            return self._kept[path]
+        stored = self._stored_at(path)
+        try:
+            return np.load(stored, mmap_mode="r")
+        except (FileNotFoundError, EOFError, ValueError):  # not there yet, or cut by a power loss
+            pixels = read_image(path)
+        worker = get_worker_info()
+        if self._kept_bytes + pixels.nbytes <= _MEMORY // (worker.num_workers if worker else 1):
+            self._kept[path] = pixels
+            self._kept_bytes += pixels.nbytes
+            return pixels
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self.folder).free > _SPARE_DISK + pixels.nbytes:
+            with replacing(stored) as stream:
+                np.save(stream, pixels)
+        return pixels
+
+    def _stored_at(self, path: Path) -> Path:
         try:
             status = path.stat()
         except OSError as error:
             raise DataError(f"{path} cannot be read as an image: {error}") from error
         key = hashlib.sha1(ascii((path, status.st_size, status.st_mtime_ns)).encode())
-        decoded = self.folder / f"{key.hexdigest()}.npy"
-        try:
-            return np.load(decoded, mmap_mode="r")
-        except (FileNotFoundError, EOFError, ValueError):  # not there yet, or cut by a power loss
-            pixels = read_image(path)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self.folder).free > _SPARE_DISK + pixels.nbytes:
-            with replacing(decoded) as stream:
-                np.save(stream, pixels)
-        return pixels
+        return self.folder / f"{key.hexdigest()}.npy"

@@ -6,75 +6,31 @@ import math
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..modeling import OrientedDetector
+from .muon import Muon, hidden_kernels
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-    """AdamW or SGD. Biases and norms take ``SOLVER.WEIGHT_DECAY_NORM``."""
-    solver = cfg.SOLVER
-    learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
+def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
+    """Optimisers that share the parameters out. Biases and norms take ``WEIGHT_DECAY_NORM``."""
+    solver, name = cfg.SOLVER, cfg.ORIENT.SOLVER.OPTIMIZER
+    kernels = hidden_kernels(model) if name == "muon" else []
+    taken = set(kernels)
+    learned = [p for p in model.parameters() if p.requires_grad and p not in taken]
     groups = [
         {"params": [p for p in learned if p.ndim > 1], "weight_decay": solver.WEIGHT_DECAY},
         {"params": [p for p in learned if p.ndim <= 1], "weight_decay": solver.WEIGHT_DECAY_NORM},
     ]
-    if cfg.ORIENT.SOLVER.OPTIMIZER == "sgd":
-        return torch.optim.SGD(
-            groups, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True
-        )
-    if cfg.ORIENT.X.MUON:
-        return Muon(model, solver.BASE_LR, solver.WEIGHT_DECAY, cfg.ORIENT.X.MUON)
-    return torch.optim.AdamW(
-        groups, solver.BASE_LR, betas=(solver.MOMENTUM, cfg.ORIENT.X.BETA2), fused=True
-    )
-
-
-class Muon(torch.optim.AdamW):
-    def __init__(self, model, lr, decay, gain):
-        named = dict(model.named_parameters())
-        big = {
-            n: p for n, p in named.items() if p.ndim == 4 and p.shape[1] >= 16 and "output" not in n
-        }
-        super().__init__(
-            [{"params": [p for n, p in named.items() if n not in big]}],
-            lr,
-            betas=(0.9, 0.99),
-            weight_decay=0,
-            fused=True,
-        )
-        self.big, self.decay, self.gain = list(big.values()), decay, gain
-        self.m = [torch.zeros_like(p) for p in self.big]
-
-    @torch.no_grad()
-    def step(self):
-        super().step()
-        lr = self.param_groups[0]["lr"]
-        grads = [p.grad for p in self.big]
-        torch._foreach_lerp_(self.m, grads, 0.1)
-        ups = torch._foreach_lerp(grads, self.m, 0.9)
-        shapes = {}
-        for p, u in zip(self.big, ups):
-            u = u.permute(0, 2, 3, 1).flatten(1)
-            t = u.shape[0] > u.shape[1]
-            u = u.T if t else u
-            shapes.setdefault(u.shape, []).append((p, u, t))
-        for shape, items in shapes.items():
-            x = torch.stack([u for _, u, _ in items])
-            x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-            for _ in range(5):
-                a = x @ x.mT
-                x = torch.baddbmm(
-                    x, torch.baddbmm(a, a, a, beta=-4.775, alpha=2.0315), x, beta=3.4445
-                )
-            for (p, _, t), u in zip(items, x):
-                q = p.permute(0, 2, 3, 1)
-                q.add_(
-                    (u.T if t else u).reshape(q.shape),
-                    alpha=-lr * self.gain * 0.2 * shape[1] ** 0.5,
-                )
-        torch._foreach_mul_(self.big, 1 - lr * self.decay)
-        for p in self.big:
-            p.grad = None
+    rate, momentum = solver.BASE_LR, solver.MOMENTUM
+    if name == "sgd":
+        return [torch.optim.SGD(groups, rate, momentum, nesterov=solver.NESTEROV, fused=True)]
+    if name == "adamw":
+        return [torch.optim.AdamW(groups, rate, betas=(momentum, 0.999), fused=True)]
+    return [
+        torch.optim.AdamW(groups, rate, betas=(momentum, 0.99), fused=True),
+        Muon(kernels, rate, momentum, solver.WEIGHT_DECAY),
+    ]
 
 
 def rate_factor(step: int, steps: int, keys: CfgNode) -> float:

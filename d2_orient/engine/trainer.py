@@ -34,7 +34,7 @@ from ..tiling import cover
 from .hooks import Clock, Reporter
 from .plan import labelled_tests, plan_data
 from .run_folder import RunFolder
-from .solver import WeightAverage, build_optimizer, rate_factor
+from .solver import WeightAverage, build_optimizers, rate_factor
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Trainer(TrainerBase):
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
 
         self.model = self._build_model(stored, source)
-        self.optimizer = build_optimizer(cfg, self.model)
+        self.optimizers = build_optimizers(cfg, self.model)
         share = cfg.ORIENT.SOLVER.AVERAGE
         self.average = WeightAverage(self.model, share) if share else None
         self._stepped: nn.Module = self.model
@@ -93,6 +93,7 @@ class Trainer(TrainerBase):
         self.register_hooks([self.clock, self.reporter])
         if last and stored:
             self._resume(stored, last)
+        self._batches = self.windows.starting_at(self.start_iter)
 
     @property
     def predicting_model(self) -> OrientedDetector:
@@ -120,25 +121,24 @@ class Trainer(TrainerBase):
         """One step of the optimiser."""
         solver = self.cfg.ORIENT.SOLVER
         rate = self.cfg.SOLVER.BASE_LR * rate_factor(self.iter, self.max_iter, solver)
-        for group in self.optimizer.param_groups:
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        for group in groups:
             group["lr"] = rate
         began = time.perf_counter()
         batch = next(self._batches)
         waited = time.perf_counter() - began
         losses = self._stepped(batch)
         total = sum(losses.values())
-        self.optimizer.zero_grad()
+        for parameter in parameters:
+            parameter.grad = None
         total.backward()
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        norm = nn.utils.clip_grad_norm_(
-            self.model.parameters() if self.cfg.ORIENT.X.MUON else parameters,
-            solver.CLIP_NORM,
-            foreach=True,
-        )
+        norm = nn.utils.clip_grad_norm_(parameters, solver.CLIP_NORM, foreach=True)
         values = torch.stack([*losses.values(), total, norm]).detach().tolist()
         if not math.isfinite(sum(values)):
             raise OrientError(f"training diverged at step {self.iter + 1}: lower SOLVER.BASE_LR")
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         if self.average:
             self.average.update(self.iter)
         names = [*losses, "total_loss", "gradient_norm"]
@@ -199,7 +199,8 @@ class Trainer(TrainerBase):
                 f"{path} was trained with ORIENT.SOLVER.OPTIMIZER {state['optimizer_name']}"
             )
         self.model.load_state_dict(state["model"] or stored["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
         self.best = state["best"]
         self.start_iter = stored["iteration"] + 1
         self.clock.started -= state["seconds"]
@@ -228,7 +229,6 @@ class Trainer(TrainerBase):
         if comm.is_main_process():
             self.folder.write_config(cfg)
         self.model.train()
-        self._batches = self.windows.starting_at(self.start_iter)
         while self.iter < self.max_iter:
             self.before_step()
             self.run_step()
@@ -274,7 +274,7 @@ class Trainer(TrainerBase):
         state = {
             "model": self.model.state_dict() if self.average else None,
             "optimizer_name": self.cfg.ORIENT.SOLVER.OPTIMIZER,
-            "optimizer": self.optimizer.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "best": self.best,
             "seconds": self.clock.elapsed,
             "max_iter": self.max_iter,

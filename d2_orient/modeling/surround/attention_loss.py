@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ... import geometry
+from ..focal import quality_focal_terms
 from ..targets import Targets, cells_around, mean_over_devices
 from .matchers import cell_of, kernel_sigma
 
@@ -31,9 +31,7 @@ def mask_target(targets: Targets, stride: int, height: int, width: int) -> tuple
 
 def mask_terms(logits: Tensor, target: Tensor, peaks: Tensor) -> Tensor:
     """CenterNet's loss for each cell, with peaks drawn to their own height and not only to 1."""
-    mask = logits.sigmoid()
-    entropy = functional.binary_cross_entropy_with_logits(logits, target * peaks, reduction="none")
-    return torch.where(peaks, (target - mask) ** 2, (1 - target) ** 4 * mask**2) * entropy
+    return quality_focal_terms(logits, target * peaks) * torch.where(peaks, 1, (1 - target) ** 4)
 
 
 def mask_loss(logits: Tensor, targets: Targets, stride: int) -> Tensor:

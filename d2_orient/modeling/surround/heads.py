@@ -102,15 +102,8 @@ class CompactSurroundHead(nn.Module):
     def __init__(self, *, input_shape: ShapeSpec, classes: int, width: int) -> None:
         super().__init__()
         self.stride = input_shape.stride
-        self.hidden = (
-            conv_norm(input_shape.channels, width, 3, nn.ReLU(inplace=True))
-            if width
-            else nn.Identity()
-        )
-        self.output = OutputConv(
-            width or input_shape.channels,
-            [PRIOR_LOGIT] * 4 * classes + _SIDE_BIASES + _RATIO_BIASES,
-        )
+        self.hidden = conv_norm(input_shape.channels, width, 3, nn.ReLU(inplace=True))
+        self.output = OutputConv(width, [PRIOR_LOGIT] * 4 * classes + _SIDE_BIASES + _RATIO_BIASES)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:

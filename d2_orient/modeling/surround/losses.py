@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ... import geometry
+from ..focal import negative_terms
 from ..registry import LOSS_REGISTRY
 from ..targets import Targets, mean_over_devices
 from . import coder
@@ -48,11 +49,6 @@ def upright_overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     hull = area(a[:, :2].minimum(b[:, :2]), a[:, 2:].maximum(b[:, 2:]))
     union = area(a[:, :2], a[:, 2:]) + area(b[:, :2], b[:, 2:]) - shared
     return shared / union, shared / union + union / hull - 1
-
-
-def negative_terms(logits: Tensor) -> Tensor:
-    """The focal loss of cells that should score 0, before any weight."""
-    return logits.sigmoid().square() * functional.softplus(logits)
 
 
 def heat_loss(

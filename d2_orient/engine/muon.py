@@ -1,0 +1,66 @@
+"""Muon (Jordan et al., 2024) for convolution kernels.
+
+PyTorch's own takes only matrices, and works in bf16, which many CPUs have to emulate.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..modeling.layers import OutputConv
+
+
+def hidden_kernels(model: nn.Module) -> list[Tensor]:
+    """The weights that Muon suits: not the first, the last or the depthwise convolutions."""
+    convs = (
+        m for m in model.modules() if isinstance(m, nn.Conv2d) and not isinstance(m, OutputConv)
+    )
+    return [
+        conv.weight for conv in convs if conv.weight.requires_grad and conv.weight.shape[1] >= 16
+    ]
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Wide ``Tensor[K, rows, columns]`` with singular values driven near 1, by Newton-Schulz steps."""
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised and scaled so that AdamW's rates suit it."""
+
+    def __init__(
+        self, kernels: list[Tensor], lr: float, momentum: float, weight_decay: float
+    ) -> None:
+        super().__init__(
+            [{"params": kernels}], {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
+        )
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Update every kernel that has a gradient. Those of one shape are treated in one batch."""
+        (group,) = self.param_groups
+        alike = defaultdict(list)
+        for kernel in group["params"]:
+            if kernel.grad is not None:
+                state = self.state[kernel]
+                if not state:
+                    state["momentum"] = torch.zeros_like(kernel)
+                momentum = state["momentum"].lerp_(kernel.grad, 1 - group["momentum"])
+                update = kernel.grad.lerp(momentum, group["momentum"])
+                alike[kernel.shape].append((kernel, update.permute(0, 2, 3, 1)))
+        for members in alike.values():
+            updates = torch.stack([update for _, update in members])
+            flat = updates.flatten(2)
+            tall = flat.shape[1] > flat.shape[2]
+            steps = orthogonalised(flat.mT).mT if tall else orthogonalised(flat)
+            size = group["lr"] * 0.2 * max(flat.shape[1:]) ** 0.5
+            for (kernel, _), step in zip(members, steps.reshape(updates.shape), strict=True):
+                kernel.mul_(1 - group["lr"] * group["weight_decay"])
+                kernel.sub_(step.permute(0, 3, 1, 2), alpha=size)
