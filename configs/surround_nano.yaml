@@ -1,19 +1,11 @@
-# Our compact Surround-Net: the four-branch head, with a recipe that learns in minutes on a CPU.
-_BASE_: Base.yaml
+# Surround-Net's four branches, with a cheaper neck and head and our own targets and losses.
+_BASE_: Base-Nano.yaml
 MODEL:
   META_ARCHITECTURE: SurroundNet
   BACKBONE:
     NAME: build_compact_surround_backbone
-SOLVER:
-  IMS_PER_BATCH: 8
-  BASE_LR: 0.002
-  WEIGHT_DECAY: 0.05
-  MAX_ITER: 20000
-TEST:
-  EVAL_PERIOD: 5000
 ORIENT:
   BACKBONE:
-    NAME: mobilenetv4_conv_small.e2400_r224_in1k
     STRIDES: [4, 8, 16]
   NECK:
     CHANNELS: [32, 64]
@@ -24,16 +16,3 @@ ORIENT:
     NAME: EllipseMatcher
   LOSS:
     NAME: BranchQualityLoss
-  AUGMENT:
-    CROP: 192
-    JITTER: [0.7, 1.4]
-    ROTATE: 0.5
-    COLOR: 0.2
-    MOSAIC: 0.75
-    ON_OBJECT: 0.8
-  SOLVER:
-    OPTIMIZER: muon
-    CLIP_NORM: 10.0
-    AVERAGE: 0.05
-  TEST:
-    VOTING: True

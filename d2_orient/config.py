@@ -1,4 +1,4 @@
-"""The ``ORIENT`` node of Detectron2's config. Defaults are the publications' where they have one."""
+"""The ``ORIENT`` node of Detectron2's config. Defaults are the publications', if any."""
 
 from detectron2.config import CfgNode
 
@@ -15,6 +15,7 @@ _C.DATA.HOLD_OUT = 0.05  # share of training images kept for validation if there
 
 _C.INPUT = CfgNode()
 _C.INPUT.SCALE = 0.0  # resize factor in training and testing; 0 takes the weights' own, or else 1
+_C.INPUT.LONGER_SIDE = 0  # first resize each image to this longer side, px; 0 keeps its size
 
 _C.WINDOW = CfgNode()
 _C.WINDOW.SIZE = 1024  # side of the windows that cover a scene in testing, px
@@ -36,19 +37,27 @@ _C.BACKBONE = CfgNode()
 _C.BACKBONE.NAME = "resnet50.a1_in1k"  # a timm model
 _C.BACKBONE.PRETRAINED = True  # start from timm's weights; False needs no download
 _C.BACKBONE.STRIDES = (4, 8, 16, 32)  # the stages that feed the neck; later ones are cut off
+_C.BACKBONE.FROZEN_NORM = False  # keep a pretrained trunk's BatchNorm as it is
 
 _C.NECK = CfgNode()
-_C.NECK.CHANNELS = (256, 256, 512)  # width of each level, finest first
+_C.NECK.CHANNELS = (256, 256, 512)  # Surround-Net: width of each level, finest first
+_C.NECK.PYRAMID = "build_timm_fpn_backbone"  # build_sccm_backbone: the backbone that it wraps
+_C.NECK.SCCM = True  # build_sccm_backbone: the strip-convolution gate
+_C.NECK.EXTRA_LEVELS = True  # build_timm_fpn_backbone: two levels above the trunk's last
 
 _C.HEAD = CfgNode()
 _C.HEAD.NAME = "SurroundHead"  # an entry of HEAD_REGISTRY
-_C.HEAD.CHANNELS = 256  # width of its hidden layers
+_C.HEAD.CHANNELS = 256  # Surround-Net: width of the hidden layers
 _C.HEAD.ATTENTION = True  # SurroundHead: centre-vertex attention and its mask loss
+_C.HEAD.DEPTH = 2  # SOBA-Net: convolutions in each tower
+_C.HEAD.GROUP_NORM = False  # SOBA-Net: normalise after each of them
 
 _C.MATCHER = CfgNode()
 _C.MATCHER.NAME = "SurroundMatcher"  # an entry of MATCHER_REGISTRY
 _C.MATCHER.DENSE = True  # SurroundMatcher: size-adaptive positives; False keeps the centre cell
 _C.MATCHER.CELLS = 16  # EllipseMatcher: positive cells of an object large enough to hold them
+_C.MATCHER.ALPHA = 3.0  # SCLAMatcher: the smaller, the further thresholds are lowered
+_C.MATCHER.IOU_THRESHOLDS = (0.4, 0.5)  # MaxIoUMatcher: negative below, positive from
 
 _C.LOSS = CfgNode()
 _C.LOSS.NAME = "SurroundLoss"  # an entry of LOSS_REGISTRY
@@ -58,6 +67,7 @@ _C.LOSS.ALPHA3 = 0.7  # SurroundLoss: share of the upright IoU, against the rota
 _C.LOSS.SURROUND_IOU = True  # SurroundLoss: False trains the ratios with plain smooth L1
 _C.LOSS.RIGHT_ANGLE = True  # SurroundLoss: the right-angle constraint
 _C.LOSS.PRODUCT = False  # SurroundLoss: multiply the box term by the auxiliary ones, as published
+_C.LOSS.BETA = 15.0  # GDELoss: how soon the gradient saturates
 
 _C.SOLVER = CfgNode()
 _C.SOLVER.OPTIMIZER = "adamw"  # adamw, sgd, or muon (with AdamW for what is not a hidden kernel)
@@ -65,6 +75,7 @@ _C.SOLVER.MINUTES = 0.0  # wall time that sets SOLVER.MAX_ITER, unless 0; set by
 _C.SOLVER.WARMUP = 0.03  # share of SOLVER.MAX_ITER over which the rate rises
 _C.SOLVER.DECAY = "cosine"  # cosine, exponential or steps (tenfold at 2/3 and 11/12)
 _C.SOLVER.FINAL_LR = 0.02  # cosine and exponential: the last rate, as a share of SOLVER.BASE_LR
+_C.SOLVER.LAYER_DECAY = 1.0  # each block of a ViT learns at this share of the next one's rate
 _C.SOLVER.CLIP_NORM = 35.0  # bound on the norm of the whole gradient
 _C.SOLVER.AVERAGE = 0.0  # predict with weights averaged over this share of the run; 0 is off
 

@@ -17,14 +17,15 @@ def default_workers() -> int:
     return min(8, ((cores or 1) - 1) // gpus if gpus else (cores or 1) // 8)
 
 
-def has_native_bf16(device: torch.device) -> bool:
-    """Whether bf16 is faster than float32 on `device`. Emulated, it is several times slower."""
+def uses_bf16(device: torch.device, precision: str) -> bool:
+    """Resolve ``ORIENT.PRECISION``. Where bf16 is emulated, it is several times slower."""
+    if precision != "auto":
+        return precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """The context in which networks run, for a value of ``ORIENT.PRECISION``."""
-    bf16 = has_native_bf16(device) if precision == "auto" else precision == "bf16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)
+    """The context in which networks run."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))

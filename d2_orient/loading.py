@@ -11,6 +11,9 @@ from detectron2.config import CfgNode, get_cfg
 from . import checkpoint, hardware
 from .errors import ConfigError
 
+# As MODEL.WEIGHTS: tensors will be loaded, so nothing is downloaded, but they need not all fit.
+LOADED_BY_CALLER = "<loaded by the caller>"
+
 _FROM_WEIGHTS = ("ORIENT.CLASSES", "ORIENT.WINDOW.", "ORIENT.INPUT.", "MODEL.PIXEL_")
 
 _Rule = tuple[str, Callable[[Any], bool]]
@@ -31,6 +34,13 @@ _RULES: dict[str, _Rule] = {
     "ORIENT.PRECISION": _one_of("auto", "bf16", "float32"),
     "ORIENT.DATA.HOLD_OUT": ("between 0 and 0.5", lambda value: 0 <= value <= 0.5),
     "ORIENT.INPUT.SCALE": _NOT_NEGATIVE,
+    "ORIENT.INPUT.LONGER_SIDE": _NOT_NEGATIVE,
+    "ORIENT.MATCHER.ALPHA": _POSITIVE,
+    "ORIENT.MATCHER.IOU_THRESHOLDS": (
+        "two rising numbers",
+        lambda pair: len(pair) == 2 and 0 < pair[0] <= pair[1] <= 1,
+    ),
+    "ORIENT.LOSS.BETA": _POSITIVE,
     "ORIENT.WINDOW.OVERLAP": _NOT_NEGATIVE,
     "ORIENT.AUGMENT.CROP": ("64 or more", lambda value: value >= 64),
     "ORIENT.AUGMENT.SCALES": _FACTORS,
@@ -104,7 +114,7 @@ def completed(cfg: CfgNode) -> CfgNode:
     cfg.defrost()
     orient = cfg.ORIENT
     orient.CLASSES = _like((), orient.CLASSES, "ORIENT.CLASSES")
-    if cfg.MODEL.WEIGHTS:
+    if cfg.MODEL.WEIGHTS not in ("", LOADED_BY_CALLER):
         contents = checkpoint.read(cfg.MODEL.WEIGHTS, lazily=True)
         orient.CLASSES = orient.CLASSES or tuple(contents["classes"])
         orient.INPUT.SCALE = orient.INPUT.SCALE or contents["config"]["ORIENT.INPUT.SCALE"]
@@ -113,21 +123,31 @@ def completed(cfg: CfgNode) -> CfgNode:
     return cfg
 
 
+def _shipped_folder() -> Path:
+    """Inside the package when it is installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return next(f for f in (package / "configs", package.parent / "configs") if f.is_dir())
+
+
 def shipped_configs() -> dict[str, Path]:
     """The configs that come with the package, by name."""
-    package = Path(__file__).parent
-    folder = next(f for f in (package / "configs", package.parent / "configs") if f.is_dir())
-    return {path.stem: path for path in sorted(folder.glob("[!B]*.yaml"))}
+    files = sorted(_shipped_folder().glob("*.yaml"))
+    return {path.stem: path for path in files if not path.name.startswith("Base")}
 
 
-def read_config_file(config: str | Path) -> dict[str, Any]:
+def read_config_file(config: str | Path, _children: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The dotted keys of a YAML file and of its ``_BASE_`` files. Never runs code from them."""
-    path = Path(config)
-    if not path.is_file():
-        shipped = shipped_configs()
-        if path.parent != Path() or (name := path.name.removesuffix(".yaml")) not in shipped:
-            raise ConfigError(f"{config}: no such config file. Shipped ones: {', '.join(shipped)}")
-        path = shipped[name]
+    beside = _children[-1].parent if _children else Path()
+    choices = [beside / Path(config).expanduser()]
+    if Path(config).parent == Path():
+        choices.append(_shipped_folder() / f"{str(config).removesuffix('.yaml')}.yaml")
+    path = next(
+        (p.resolve() for p in choices if p.is_file() and p.resolve() not in _children), None
+    )
+    if path is None:
+        raise ConfigError(
+            f"{choices[0]}: no such config file. Shipped ones: {', '.join(shipped_configs())}"
+        )
     try:
         loaded = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
@@ -135,22 +155,19 @@ def read_config_file(config: str | Path) -> dict[str, Any]:
     if not isinstance(loaded, dict):
         raise ConfigError(f"{path} holds no config keys")
     base = loaded.pop("_BASE_", None)
-    if base is not None and (path.parent / base).is_file():
-        base = path.parent / base
-    return ({} if base is None else read_config_file(base)) | checkpoint.flatten(loaded)
+    inherited = {} if base is None else read_config_file(str(base), (*_children, path))
+    return inherited | checkpoint.flatten(loaded)
 
 
 def parse_overrides(opts: Sequence[Any]) -> dict[str, Any]:
     """KEY, VALUE, KEY, VALUE, ... as a dict."""
-    if flags := [key for key in opts[::2] if str(key).startswith("-")]:
-        raise ConfigError(f"{flags[0]} must come before the KEY VALUE pairs")
     if len(opts) % 2:
         raise ConfigError(f"overrides come as KEY VALUE pairs, but got {' '.join(map(str, opts))}")
     return dict(zip(opts[::2], opts[1::2], strict=True))
 
 
 def _like(default: Any, value: Any, key: str) -> Any:
-    """`value` in the type of the key's default. Unlike yacs, this takes 1 for 1.0 and "a" for ("a",)."""
+    """`value` in the type of its default. Unlike yacs, this takes 1 for 1.0, "a" for ("a",)."""
     if isinstance(default, str) and isinstance(value, str | Path):
         return str(value)
     if isinstance(value, str):

@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 
+import d2_orient
+from d2_orient.data.generated import write_dataset
+from d2_orient.workflows.train import train
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -27,3 +31,23 @@ def real_data():
     if not folder:
         pytest.skip("D2_ORIENT_TEST_DATA does not name the folder of real samples")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def generated(tmp_path_factory):
+    """A small generated data set in DOTA's layout, registered as gen_train and gen_val."""
+    root = tmp_path_factory.mktemp("data") / "gen"
+    write_dataset(root, {"train": 12, "val": 4}, size=256)
+    d2_orient.register_dataset("gen", root)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(generated, tmp_path_factory):
+    """The folder of a short surround_nano run on the generated data."""
+    output = tmp_path_factory.mktemp("trained")
+    opts = ["ORIENT.BACKBONE.PRETRAINED", False, "SEED", 0, "SOLVER.MAX_ITER", 250]
+    opts += ["ORIENT.AUGMENT.CROP", 128, "SOLVER.IMS_PER_BATCH", 6, "SOLVER.BASE_LR", 0.005]
+    opts += ["ORIENT.WINDOW.SIZE", 512, "ORIENT.WINDOW.OVERLAP", 128]
+    train("surround_nano", [*opts, "OUTPUT_DIR", output], data=generated)
+    return output

@@ -16,7 +16,12 @@ from ..workflows import demo, train
 
 def main(argv: Sequence[str] | None = None, started: float = IMPORTED_AT) -> None:
     """Run a command. An error that the user can put right ends it with one message."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest:  # KEY VALUE pairs on both sides of a flag
+        if "opts" not in args or any(word.startswith("--") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        args.opts += rest
     args.started = started
     try:
         args.run(args)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ..tiling import fit_factor
 from .records import Scene
 
 _MIRRORS = [np.diag([x, y]) for x in (1.0, -1.0) for y in (1.0, -1.0)]
@@ -53,6 +54,7 @@ class Augmentation:
     """Draws warps and tone curves. The fields are the keys of ``ORIENT.AUGMENT``."""
 
     scales: tuple[float, ...] = (1.0,)
+    longer_side: int = 0
     jitter: tuple[float, float] = (1.0, 1.0)
     flip: bool = False
     rotate: float = 0.0
@@ -65,6 +67,7 @@ class Augmentation:
         """A crop of this (width, height), holding one of the scene's objects or lying anywhere."""
         low, high = self.jitter
         scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
+        scale *= fit_factor(scene.height, scene.width, self.longer_side)
         base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0]
         angle = rng.uniform(-math.pi, math.pi) if rng.random() < self.rotate else 0.0
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])

@@ -79,6 +79,7 @@ class RotatedDatasetMapper:
             "crop": keys.CROP,
             "augmentation": Augmentation(
                 scales=tuple(scale * (cfg.ORIENT.INPUT.SCALE or 1) for scale in keys.SCALES),
+                longer_side=cfg.ORIENT.INPUT.LONGER_SIDE,
                 jitter=keys.JITTER,
                 flip=keys.FLIP,
                 rotate=keys.ROTATE,

@@ -49,15 +49,14 @@ class Clock(HookBase):
         """Record the step's time, and plan the rest."""
         self._durations.append(time.monotonic() - self._step_began)
         self.trainer.storage.put_scalar("time", self._durations[-1])
-        done, left = self.trainer.iter + 1, self.trainer.max_iter - self.trainer.iter
-        if self.minutes and (
-            min(len(self._durations), left) <= _PLAN_PERIOD or done % _PLAN_PERIOD == 0
-        ):
+        done, settled = self.trainer.iter + 1, len(self._durations) > _PLAN_PERIOD
+        near_end = self.trainer.max_iter - done < _PLAN_PERIOD
+        if self.minutes and (done % _PLAN_PERIOD == 0 or near_end or not settled):
             seconds = 60 * self.minutes - self.elapsed - _CLOSING_SECONDS
-            steps = max(0, int(seconds / self.pace - self.closing_steps))
-            if len(self._durations) < 3 and seconds > self.pace:  # the first steps are far slower
+            steps = int(seconds / self.pace - self.closing_steps)
+            if not settled and seconds > self.pace:  # the first steps may be far slower
                 steps = max(steps, self.trainer.max_iter - done, 1)
-            self.trainer.max_iter = done + comm.all_gather(steps)[0]
+            self.trainer.max_iter = done + comm.all_gather(max(0, steps))[0]
 
 
 class Reporter(HookBase):

@@ -23,7 +23,7 @@ def hidden_kernels(model: nn.Module) -> list[Tensor]:
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Wide ``Tensor[K, rows, columns]`` with singular values driven near 1, by Newton-Schulz steps."""
+    """Wide ``Tensor[K, rows, columns]`` with singular values driven near 1 (Newton-Schulz)."""
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
         gram = x @ x.mT

@@ -10,6 +10,7 @@ from ..data.catalog import classes_of, register_scenes, scenes_of
 from ..data.records import Scene
 from ..data.splits import hold_out, labelled_scenes
 from ..errors import DataError
+from ..tiling import fit_factor
 
 logger = logging.getLogger(__name__)
 
@@ -66,4 +67,25 @@ def plan_data(cfg: CfgNode) -> DataPlan:
     seen = set(np.concatenate([scene.classes for scene in train]))
     if unseen := [name for index, name in enumerate(classes) if index not in seen]:
         logger.warning("No training objects of: %s", ", ".join(unseen))
+    _warn_of_large_objects(cfg, train)
     return DataPlan(classes, train, validation, [name for name in tests if name != validation])
+
+
+def _warn_of_large_objects(cfg: CfgNode, scenes: list[Scene]) -> None:
+    """An object that no crop can show enough of is always ignored, and so never learned."""
+    keys, resize = cfg.ORIENT.AUGMENT, cfg.ORIENT.INPUT
+    smallest = min(keys.SCALES) * min(keys.JITTER) * (resize.SCALE or 1)
+    extents = np.concatenate(
+        [
+            np.ptp(s.quads, axis=1).max(1) * fit_factor(s.height, s.width, resize.LONGER_SIDE)
+            for s in scenes
+        ]
+    )
+    if count := (extents * smallest * keys.MIN_VISIBLE > keys.CROP).sum():
+        logger.warning(
+            "%d of %d training objects are too large for a %d px crop: "
+            "raise ORIENT.AUGMENT.CROP or lower ORIENT.INPUT.SCALE",
+            count,
+            len(extents),
+            keys.CROP,
+        )

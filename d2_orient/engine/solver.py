@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 
 import torch
 from detectron2.config import CfgNode
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..modeling import OrientedDetector
+from ..modeling.vit import WindowedViT
 from .muon import Muon, hidden_kernels
 
 
@@ -17,10 +19,20 @@ def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
     solver, name = cfg.SOLVER, cfg.ORIENT.SOLVER.OPTIMIZER
     kernels = hidden_kernels(model) if name == "muon" else []
     taken = set(kernels)
-    learned = [p for p in model.parameters() if p.requires_grad and p not in taken]
+    depths = {}
+    for module in model.modules():
+        if isinstance(module, WindowedViT):
+            depths = module.layer_depths()
+    alike = defaultdict(list)
+    for parameter in model.parameters():
+        if parameter.requires_grad and parameter not in taken:
+            decay = solver.WEIGHT_DECAY if parameter.ndim > 1 else solver.WEIGHT_DECAY_NORM
+            alike[decay, cfg.ORIENT.SOLVER.LAYER_DECAY ** depths.get(parameter, 0)].append(
+                parameter
+            )
     groups = [
-        {"params": [p for p in learned if p.ndim > 1], "weight_decay": solver.WEIGHT_DECAY},
-        {"params": [p for p in learned if p.ndim <= 1], "weight_decay": solver.WEIGHT_DECAY_NORM},
+        {"params": parameters, "weight_decay": decay, "rate_scale": scale}
+        for (decay, scale), parameters in alike.items()
     ]
     rate, momentum = solver.BASE_LR, solver.MOMENTUM
     if name == "sgd":
@@ -46,7 +58,7 @@ def rate_factor(step: int, steps: int, keys: CfgNode) -> float:
 
 
 class WeightAverage:
-    """A copy of a model that trails it, averaged over about the last `share` of the steps so far."""
+    """A copy of a model that trails it: a mean over about the last `share` of the steps so far."""
 
     def __init__(self, model: OrientedDetector, share: float) -> None:
         self.model = copy.deepcopy(model).requires_grad_(False)

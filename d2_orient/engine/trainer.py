@@ -28,6 +28,7 @@ from ..data.mapper import RotatedDatasetMapper
 from ..data.rasters import DecodedImages
 from ..errors import ConfigError, OrientError, WeightsError
 from ..evaluation import RotatedDetectionEvaluator
+from ..loading import LOADED_BY_CALLER
 from ..modeling import OrientedDetector
 from ..modeling.registry import lookup
 from ..tiling import cover
@@ -105,6 +106,8 @@ class Trainer(TrainerBase):
         if comm.is_main_process():
             self.folder.lock()
         try:
+            if comm.is_main_process() and not self.start_iter:
+                self.folder.refuse_if_used()  # by a run that began and ended since ours was built
             with EventStorage(self.start_iter) as self.storage:
                 self.iter = self.start_iter
                 self.before_train()
@@ -124,7 +127,7 @@ class Trainer(TrainerBase):
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         parameters = [parameter for group in groups for parameter in group["params"]]
         for group in groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.get("rate_scale", 1)
         began = time.perf_counter()
         batch = next(self._batches)
         waited = time.perf_counter() - began
@@ -175,13 +178,12 @@ class Trainer(TrainerBase):
         self, stored: checkpoint.Checkpoint | None, source: str | Path
     ) -> OrientedDetector:
         """The model, with those of the stored tensors that do not depend on the classes."""
-        fresh = self.cfg.clone()
-        fresh.MODEL.WEIGHTS = ""
         if stored is None:
-            return self.build_model(fresh)
-        checkpoint.verify_network(stored, fresh, source)
-        fresh.ORIENT.BACKBONE.PRETRAINED = False
-        model = self.build_model(fresh)
+            return self.build_model(self.cfg)
+        checkpoint.verify_network(stored, self.cfg, source)
+        cfg = self.cfg.clone()
+        cfg.MODEL.WEIGHTS = LOADED_BY_CALLER
+        model = self.build_model(cfg)
         own = model.state_dict()
         fitting = {k: v for k, v in stored["model"].items() if k in own and v.shape == own[k].shape}
         model.load_state_dict(own | fitting)
@@ -210,14 +212,14 @@ class Trainer(TrainerBase):
         logger.info("Resuming after step %d", self.start_iter)
 
     def _closing_steps(self) -> float:
-        """What the final scoring costs, in steps. A pixel costs about half as much as in training."""
+        """What the final scoring costs, in steps, at half the price of training for a pixel."""
         cfg = self.cfg
         scenes = [scene for name in self.data.scored for scene in scenes_of(name) if scene.labelled]
         search = self.model.search
         pixels = sum(
             (window.x1 - window.x0) * (window.y1 - window.y0)
             for scene in scenes
-            for scale in search.scales
+            for scale in search.scales_for(scene.height, scene.width)
             for window in cover(
                 int(scene.height * scale), int(scene.width * scale), search.window, search.overlap
             )

@@ -52,7 +52,7 @@ def _panel(scene: Scene, found: Found, height: int, width: int) -> np.ndarray:
 def draw_sheet(
     path: Path, scenes: Sequence[Scene], found: Mapping[str, Found], classes: Sequence[str]
 ) -> None:
-    """Save one picture of a few evenly spaced scenes, with their labels and confident detections."""
+    """Save a picture of a few evenly spaced scenes, with labels and confident detections."""
     scenes = scenes[:: max(1, len(scenes) // _PANELS)][:_PANELS]
     width = int(np.clip(max(scene.width for scene in scenes), *_PANEL_WIDTHS))
     height = math.ceil(width * min(1, max(scene.height / scene.width for scene in scenes)))

@@ -4,7 +4,14 @@ A box is (cx, cy, w, h, angle), with y pointing down and the angle in degrees co
 screen. A polygon is ``Tensor[P, 2]``.
 """
 
-from .boxes import boxes_to_polygons, canonical, into_frame, polygons_to_boxes
+from .boxes import (
+    boxes_to_polygons,
+    canonical,
+    constant,
+    into_frame,
+    out_of_frame,
+    polygons_to_boxes,
+)
 from .overlap import (
     aligned_giou,
     aligned_iou,
@@ -14,6 +21,7 @@ from .overlap import (
     pairwise_polygon_iou,
     polygon_box_giou,
     polygon_box_iou,
+    sparse_iou,
 )
 from .polygons import convex_hull, envelopes, signed_area, touching_pairs
 from .suppression import nms, nms_with_voting
@@ -24,17 +32,20 @@ __all__ = [
     "aligned_polygon_iou",
     "boxes_to_polygons",
     "canonical",
+    "constant",
     "convex_hull",
     "envelopes",
     "intersection_with_box",
     "into_frame",
     "nms",
     "nms_with_voting",
+    "out_of_frame",
     "pairwise_iou",
     "pairwise_polygon_iou",
     "polygon_box_giou",
     "polygon_box_iou",
     "polygons_to_boxes",
     "signed_area",
+    "sparse_iou",
     "touching_pairs",
 ]

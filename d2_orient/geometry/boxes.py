@@ -1,7 +1,23 @@
 """Conversions between boxes and polygons."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
+
+_CPU_CHUNK = 1 << 19  # sets times points cubed: as much fitting as stays in the cache
+
+
+def constant(values: tuple[Any, ...], like: Tensor) -> Tensor:
+    """`values` in the type and on the device of `like`. Copying them anew would stall a GPU."""
+    return _constant(values, like.dtype, like.device)
+
+
+@functools.lru_cache(maxsize=64)
+def _constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
 
 
 def at_least_float32(values: Tensor) -> Tensor:
@@ -19,7 +35,9 @@ def canonical(boxes: Tensor) -> Tensor:
 
 def upright_corners(sizes: Tensor) -> Tensor:
     """``Tensor[..., 2]`` sizes -> ``Tensor[..., 4, 2]`` corners around the origin."""
-    return sizes[..., None, :] * sizes.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+    return sizes[..., None, :] * constant(
+        ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)), sizes
+    )
 
 
 def _turn(points: Tensor, degrees: Tensor) -> Tensor:
@@ -32,12 +50,17 @@ def _turn(points: Tensor, degrees: Tensor) -> Tensor:
 def boxes_to_polygons(boxes: Tensor) -> Tensor:
     """``Tensor[..., 5]`` -> ``Tensor[..., 4, 2]`` corners, clockwise on screen."""
     boxes = at_least_float32(boxes)
-    return _turn(upright_corners(boxes[..., 2:4]), boxes[..., 4]) + boxes[..., None, :2]
+    return out_of_frame(upright_corners(boxes[..., 2:4]), boxes)
 
 
 def into_frame(points: Tensor, boxes: Tensor) -> Tensor:
     """Express ``Tensor[..., P, 2]`` points along each box's w and h axes, from its centre."""
     return _turn(points - boxes[..., None, :2], -boxes[..., 4])
+
+
+def out_of_frame(points: Tensor, boxes: Tensor) -> Tensor:
+    """The reverse of `into_frame`."""
+    return _turn(points, boxes[..., 4]) + boxes[..., None, :2]
 
 
 def polygons_to_boxes(polygons: Tensor) -> Tensor:
@@ -46,16 +69,25 @@ def polygons_to_boxes(polygons: Tensor) -> Tensor:
     One side of that rectangle lies along a line through two of the points, so every pair is
     tried. The order of the points does not matter, and collinear ones give a box with h = 0.
     """
-    points = polygons.double()
-    origin = points[:, :1]
-    points = points - origin
-    first, second = torch.triu_indices(points.shape[1], points.shape[1], 1, device=points.device)
-    dx, dy = (points[:, second] - points[:, first]).unbind(-1)
-    angles = torch.rad2deg(torch.atan2(-dy, dx))
-    turned = _turn(points[:, None], -angles)
-    low, high = turned.amin(2), turned.amax(2)
-    best = (torch.arange(len(points), device=points.device), (high - low).prod(-1).argmin(1))
-    low, high, angle = low[best], high[best], angles[best]
-    centre = (_turn((low + high)[:, None] / 2, angle) + origin)[:, 0]
-    boxes = torch.cat([centre, high - low, angle[:, None]], -1)
-    return canonical(boxes.to(at_least_float32(polygons).dtype))
+    polygons = at_least_float32(polygons)
+    step = max(1, (_CPU_CHUNK if polygons.is_cpu else 256 * _CPU_CHUNK) // polygons.shape[1] ** 3)
+    dx, dy = torch.cat([_best_direction(part) for part in polygons.split(step)], 1).double()
+    points, angle = polygons.double(), torch.rad2deg(torch.atan2(-dy, dx))
+    low, high = _turn(points - points[:, :1], -angle).aminmax(dim=1)
+    centre = (_turn((low + high)[:, None] / 2, angle) + points[:, :1])[:, 0]
+    return canonical(torch.cat([centre, high - low, angle[:, None]], -1).to(polygons.dtype))
+
+
+@torch.no_grad()
+def _best_direction(polygons: Tensor) -> Tensor:
+    """``Tensor[2, N]``: the step between two points along which each set's rectangle is smallest."""
+    # With the sets on the last axis, every operation below runs on vector instructions.
+    points = polygons.permute(2, 1, 0).contiguous()
+    count = points.shape[1]
+    first, second = torch.triu_indices(count, count, 1, device=points.device)
+    steps = points[:, second] - points[:, first]
+    (x, y), (dx, dy) = (points - points[:, :1])[:, :, None], steps
+    along, across = (x * dx).addcmul_(y, dy), (y * dx).addcmul_(x, dy, value=-1)
+    area = (along.amax(0) - along.amin(0)) * (across.amax(0) - across.amin(0))
+    best = (area / (dx * dx + dy * dy)).nan_to_num(torch.inf).min(0).indices
+    return steps.gather(1, best.expand(2, 1, -1))[:, 0]

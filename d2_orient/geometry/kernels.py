@@ -12,7 +12,7 @@ NOISE = 1e-10  # an IoU this small is rounding error, and counts as 0
 X, Y, HALF_W, HALF_H, COS, SIN, RX, RY = range(8)
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-_inlined = numba.njit(inline="always")
+_inlined = numba.njit(forceinline=True, error_model="numpy")
 
 
 def prepare(boxes: Tensor) -> np.ndarray:
@@ -101,6 +101,19 @@ def pairwise_iou(p: np.ndarray, q: np.ndarray, out: np.ndarray) -> None:
             for j in range(count):
                 if near[j]:
                     out[i, j] = _iou(p, i, q, j)
+
+
+def sparse_iou(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The (rows, columns, values) above 0 of `pairwise_iou`, a few rows at a time."""
+    count, parts = max(1, q.shape[1]), []
+    step = max(1, (1 << 17) // count)
+    for start in range(0, max(1, p.shape[1]), step):
+        rows = np.ascontiguousarray(p[:, start : start + step])
+        block = np.zeros((rows.shape[1], q.shape[1]))
+        pairwise_iou(rows, q, block)
+        found = np.flatnonzero(block > 0)
+        parts.append((found // count + start, found % count, block.ravel()[found]))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def suppress(table: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray:

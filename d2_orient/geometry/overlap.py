@@ -79,7 +79,7 @@ def _boxes_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def intersection_with_box(polygons: Tensor, boxes: Tensor) -> Tensor:
-    """Area that each simple ``Tensor[..., P, 2]`` polygon shares with its ``Tensor[..., 5]`` box."""
+    """Area that each simple ``Tensor[..., P, 2]`` polygon shares with its box."""
     return _clipped_area(*_polygons_in_frame(polygons, boxes)).abs()
 
 
@@ -137,9 +137,35 @@ def check_boxes(boxes: Tensor) -> None:
         raise ValueError(f"boxes must be [N, 5] (cx, cy, w, h, degrees), not {list(boxes.shape)}")
 
 
-def _as_matrix(iou: Tensor, pairs: tuple[Tensor, Tensor], a: Tensor, b: Tensor) -> Tensor:
+def _compiled(a: Tensor, b: Tensor) -> bool:
+    check_boxes(a)
+    check_boxes(b)
+    return a.is_cpu and not (a.requires_grad or b.requires_grad)
+
+
+def _as_matrix(i: Tensor, j: Tensor, iou: Tensor, a: Tensor, b: Tensor) -> Tensor:
     matrix = at_least_float32(a).new_zeros(len(a), len(b))
-    return matrix.index_put(pairs, torch.where(iou > kernels.NOISE, iou, 0).to(matrix.dtype))
+    return matrix.index_put((i, j), iou.to(matrix.dtype))
+
+
+def _above_noise(i: Tensor, j: Tensor, iou: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    real = (iou > kernels.NOISE).nonzero()[:, 0]
+    return i[real], j[real], iou[real]
+
+
+def sparse_iou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries of `pairwise_iou` above 0, as (rows, columns, IoU), without the matrix."""
+    dtype = at_least_float32(a).dtype
+    if _compiled(a, b):
+        i, j, iou = map(
+            torch.from_numpy, kernels.sparse_iou(kernels.prepare(a), kernels.prepare(b))
+        )
+        return i, j, iou.to(dtype)
+    a, b = (torch.where(usable(boxes)[:, None], boxes.double(), 0) for boxes in (a, b))
+    i, j = touching_pairs(boxes_to_polygons(a), boxes_to_polygons(b))
+    chunk = _pairs_per_chunk(a)
+    parts = zip(i.split(chunk), j.split(chunk), strict=True)
+    return _above_noise(i, j, torch.cat([aligned_iou(a[m], b[n]) for m, n in parts]).to(dtype))
 
 
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
@@ -147,20 +173,14 @@ def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
 
     A box that is empty or not finite overlaps nothing.
     """
-    check_boxes(a)
-    check_boxes(b)
-    if a.is_cpu and not (a.requires_grad or b.requires_grad):
-        matrix = at_least_float32(a).new_zeros(len(a), len(b))
-        kernels.pairwise_iou(kernels.prepare(a), kernels.prepare(b), matrix.numpy())
-        return matrix
-    a64, b64 = (torch.where(usable(boxes)[:, None], boxes.double(), 0) for boxes in (a, b))
-    i, j = touching_pairs(boxes_to_polygons(a64), boxes_to_polygons(b64))
-    chunk = _pairs_per_chunk(a)
-    parts = zip(i.split(chunk), j.split(chunk), strict=True)
-    return _as_matrix(torch.cat([aligned_iou(a64[m], b64[n]) for m, n in parts]), (i, j), a, b)
+    if not _compiled(a, b):
+        return _as_matrix(*sparse_iou(a, b), a, b)
+    matrix = at_least_float32(a).new_zeros(len(a), len(b))
+    kernels.pairwise_iou(kernels.prepare(a), kernels.prepare(b), matrix.numpy())
+    return matrix
 
 
 def pairwise_polygon_iou(a: Tensor, b: Tensor) -> Tensor:
     """Exact IoU: ``Tensor[N, P, 2]``, ``Tensor[M, Q, 2]`` simple polygons -> ``Tensor[N, M]``."""
     i, j = touching_pairs(a, b)
-    return _as_matrix(aligned_polygon_iou(a[i], b[j]), (i, j), a, b)
+    return _as_matrix(*_above_noise(i, j, aligned_polygon_iou(a[i], b[j])), a, b)

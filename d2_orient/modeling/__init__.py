@@ -3,8 +3,16 @@
 Shapes: B images of H x W cells, C classes, N objects, P positive cells.
 """
 
-from . import surround
+from . import pyramids, soba, surround
 from .detector import OrientedDetector
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY
 
-__all__ = ["HEAD_REGISTRY", "LOSS_REGISTRY", "MATCHER_REGISTRY", "OrientedDetector", "surround"]
+__all__ = [
+    "HEAD_REGISTRY",
+    "LOSS_REGISTRY",
+    "MATCHER_REGISTRY",
+    "OrientedDetector",
+    "pyramids",
+    "soba",
+    "surround",
+]

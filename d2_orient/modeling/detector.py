@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from detectron2.structures import Instances, RotatedBoxes
+from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,7 +18,8 @@ from .. import geometry, hardware, tiling
 from ..data.catalog import classes_of
 from ..errors import ConfigError, DataError, WeightsError
 from ..loading import completed
-from ..tiling import Detections
+from ..tiling import Detections, fit_factor
+from .inference import InferenceCopy
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
 from .targets import Targets
 
@@ -33,11 +35,16 @@ class Search:
     window: int
     overlap: int
     scales: tuple[float, ...]
+    longer_side: int
     score_threshold: float
     candidates: int
     nms_threshold: float
     voting: bool
     detections_per_window: int
+
+    def scales_for(self, height: int, width: int) -> list[float]:
+        """The factors by which a scene of this size is resized."""
+        return [scale * fit_factor(height, width, self.longer_side) for scale in self.scales]
 
 
 class OrientedDetector(nn.Module):
@@ -74,6 +81,7 @@ class OrientedDetector(nn.Module):
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).float().view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(pixel_std).float().view(-1, 1, 1))
         self.has_weights = False
+        self._inference: InferenceCopy | None = None
         self._warned: set[str] = set()
         self.register_load_state_dict_post_hook(_check_loaded)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -89,17 +97,17 @@ class OrientedDetector(nn.Module):
             raise ConfigError("no classes: set MODEL.WEIGHTS, DATASETS.TRAIN or ORIENT.CLASSES")
         build_backbone = lookup(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME, "MODEL.BACKBONE.NAME")
         backbone = build_backbone(cfg, ShapeSpec(channels=len(cfg.MODEL.PIXEL_MEAN)))
-        build_head = lookup(HEAD_REGISTRY, keys.HEAD.NAME, "ORIENT.HEAD.NAME")
         return {
             "backbone": backbone,
-            "head": build_head(cfg, backbone.output_shape()),
-            "matcher": lookup(MATCHER_REGISTRY, keys.MATCHER.NAME, "ORIENT.MATCHER.NAME")(cfg),
-            "loss": lookup(LOSS_REGISTRY, keys.LOSS.NAME, "ORIENT.LOSS.NAME")(cfg),
+            "head": cls._part(cfg, HEAD_REGISTRY, "HEAD")(cfg, backbone.output_shape()),
+            "matcher": cls._part(cfg, MATCHER_REGISTRY, "MATCHER")(cfg),
+            "loss": cls._part(cfg, LOSS_REGISTRY, "LOSS")(cfg),
             "classes": keys.CLASSES,
             "search": Search(
                 window=keys.WINDOW.SIZE,
                 overlap=keys.WINDOW.OVERLAP,
                 scales=tuple(scale * (keys.INPUT.SCALE or 1) for scale in keys.TEST.SCALES),
+                longer_side=keys.INPUT.LONGER_SIDE,
                 score_threshold=keys.TEST.SCORE_THRESHOLD,
                 candidates=keys.TEST.CANDIDATES,
                 nms_threshold=keys.TEST.NMS_THRESHOLD,
@@ -111,10 +119,29 @@ class OrientedDetector(nn.Module):
             "precision": keys.PRECISION,
         }
 
+    @classmethod
+    def _part(cls, cfg: CfgNode, registry: Registry, node: str) -> Any:
+        """A registered part. One that names its ``detector`` is refused by the others."""
+        name, key = cfg.ORIENT[node].NAME, f"ORIENT.{node}.NAME"
+        part = lookup(registry, name, key)
+        owner = getattr(part, "detector", cls.__name__)
+        if owner not in (base.__name__ for base in cls.__mro__):
+            raise ConfigError(f"{key} is {name}, which is a part of {owner}, not of {cls.__name__}")
+        return part
+
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
         return self.pixel_mean.device
+
+    def train(self, mode: bool = True) -> Self:
+        """Also drops the copy that predicts, which so follows any change to the model."""
+        self._inference = None
+        return super().train(mode)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        self._inference = None  # the weights are moving to another device
+        return super()._apply(fn, recurse)
 
     def losses(self, outputs: Any, targets: Targets) -> dict[str, Tensor]:
         """The named losses of the head's outputs."""
@@ -155,9 +182,7 @@ class OrientedDetector(nn.Module):
 
     def targets(self, batched_inputs: list[dict[str, Any]], images: Tensor) -> Targets:
         """Gather the labels of the inputs that make up the `batch` `images`."""
-        ignore = torch.ones_like(
-            images[:, 0], dtype=torch.bool, memory_format=torch.contiguous_format
-        )
+        ignore = torch.ones(len(images), *images.shape[2:], dtype=torch.bool)
         for slot, sample in zip(ignore, batched_inputs, strict=True):
             height, width = sample["image"].shape[1:]
             slot[:height, :width] = sample.get("ignore", False)
@@ -170,9 +195,8 @@ class OrientedDetector(nn.Module):
             boxes.device
         )
         real = boxes.isfinite().all(1) & (boxes[:, 3] > 0)
-        return Targets(
-            *(column[real].to(self.device) for column in (boxes, classes, owners)), ignore
-        )
+        columns = boxes[real], classes[real], owners[real], ignore
+        return Targets(*(column.to(self.device, non_blocking=column.is_cpu) for column in columns))
 
     def _predict(self, sample: dict[str, Any]) -> Instances:
         image = sample["image"]
@@ -182,7 +206,7 @@ class OrientedDetector(nn.Module):
         if (height, width) != image.shape[1:]:
             self._warn_once("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
         parts = []
-        for scale in self.search.scales:
+        for scale in self.search.scales_for(*image.shape[1:]):
             scene = _resized(image, scale)
             for found, rank in self._search(scene):
                 parts.append(
@@ -199,12 +223,26 @@ class OrientedDetector(nn.Module):
         step = max(1, _GPU_BATCH_PIXELS // self.search.window**2) if self.pixel_mean.is_cuda else 1
         for start in range(0, len(windows), step):
             group = windows[start : start + step]
-            outputs = self.network(self.batch([scene[:, w.y0 : w.y1, w.x0 : w.x1] for w in group]))
+            outputs = self._infer(self.batch([scene[:, w.y0 : w.y1, w.x0 : w.x1] for w in group]))
             for index, window in enumerate(group):
                 found = self.decode(outputs, index, window.y1 - window.y0, window.x1 - window.x0)
                 yield tiling.place_in_scene(
                     self._select(found), window, height, width, self.search.overlap
                 )
+
+    def _infer(self, images: Tensor) -> Any:
+        """`network`, through a copy that is optimised for prediction."""
+        if self._inference is None or not self._inference.current:
+            side = max(64, self.backbone.size_divisibility)
+            probe = (
+                torch.linspace(0, 999, 3 * side**2, device=self.device).sin().view(1, 3, side, side)
+            )
+            winograd = images.is_cpu and not hardware.uses_bf16(self.device, self.precision)
+            self._inference = InferenceCopy(
+                nn.Sequential(self.backbone, self.head), probe, winograd
+            )
+        with hardware.autocast(self.device, self.precision):
+            return self._inference.network(images)
 
     def _select(self, found: Detections) -> Detections:
         search = self.search
@@ -244,4 +282,4 @@ def _check_loaded(model: OrientedDetector, keys: Any) -> None:
             f"these weights are for other classes or another model: {len(misfits)} tensors "
             f"do not fit, such as {misfits[0]}"
         )
-    model.has_weights = True
+    model.has_weights, model._inference = True, None

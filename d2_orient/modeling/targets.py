@@ -7,6 +7,8 @@ import torch.distributed as dist
 from detectron2.utils import comm
 from torch import Tensor
 
+from .. import geometry
+
 
 class Targets(NamedTuple):
     """All objects of a batch, in one list."""
@@ -30,7 +32,7 @@ def cells_around(centres: Tensor, radii: Tensor, height: int, width: int) -> tup
     Memory follows the number of cells returned, never objects times cells of the map.
     """
     start = (centres - radii[:, None]).clamp(min=0)
-    end = torch.minimum(centres + radii[:, None] + 1, centres.new_tensor([width, height]))
+    end = torch.minimum(centres + radii[:, None] + 1, geometry.constant((width, height), centres))
     sides = (end - start).clamp(min=0)
     counts = sides.prod(1)
     owner = torch.repeat_interleave(counts)
@@ -49,10 +51,10 @@ def winners(places: Tensor, *merits: Tensor) -> Tensor:
     return order[first]
 
 
-def mean_over_devices(count: Tensor) -> Tensor:
+def mean_over_devices(count: Tensor | int, device: torch.device) -> Tensor:
     """Averages a loss normaliser, so that several devices give the gradient of one."""
-    count = count.float()
-    if (devices := comm.get_world_size()) > 1:
-        count = count / devices
-        dist.all_reduce(count)
-    return count
+    devices = comm.get_world_size()
+    mean = torch.ones((), device=device) * count / devices
+    if devices > 1:
+        dist.all_reduce(mean)
+    return mean

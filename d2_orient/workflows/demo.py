@@ -10,6 +10,7 @@ from ..errors import OrientError
 from .train import train
 
 MINUTES = 3.0
+SCENES = {"train": 120, "val": 30}
 
 _MARKER = ".d2_orient_demo"
 _OWN_FOLDERS = ("train", "val", "inference")
@@ -17,9 +18,9 @@ _OWN_FILES = ("model_*.pth", "last_checkpoint", "metrics.json", "log.txt", "even
 
 
 def demo(output: Path, minutes: float = MINUTES, started: float | None = None) -> Results:
-    """Run the demo in `output`, which must be new, empty or an earlier demo's. Downloads nothing."""
+    """Run the demo in `output`: a new or empty folder, or an earlier demo's."""
     _clear(output)
-    write_dataset(output, {"train": 120, "val": 30})
+    write_dataset(output, SCENES)
     opts = ["OUTPUT_DIR", output, "ORIENT.BACKBONE.PRETRAINED", False, "SEED", 0]
     results = train("surround_nano", opts, data=output, minutes=minutes, started=started)
     (name,) = results

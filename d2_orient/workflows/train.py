@@ -66,7 +66,7 @@ def train(
 
 
 def _use_folder(cfg: CfgNode, overrides: dict[str, Any]) -> None:
-    """Register ``ORIENT.DATA.PATH``. If the user has just named it, its splits replace the config's."""
+    """Register ``ORIENT.DATA.PATH``. If just named, its splits replace the config's."""
     path = Path(cfg.ORIENT.DATA.PATH)
     name = re.sub(r"\W+", "_", path.name) or "data"
     names = register_dataset(name, path)

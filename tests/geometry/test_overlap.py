@@ -19,7 +19,7 @@ def slid(boxes, distance):
     return boxes + np.c_[distance * np.cos(angle), -distance * np.sin(angle), np.zeros((COUNT, 3))]
 
 
-def family(name):
+def families():
     rng = np.random.default_rng(1)
     a = random_boxes(rng)
     noise = rng.normal(size=a.shape)
@@ -48,14 +48,10 @@ def family(name):
         "both under 1e-4": (sliver, sliver * [1, 1, 0.8, 2, 1]),
         "normalised": both(sides=(0.002, 0.02), spread=0.01, origin=0.5),
         "upright on a grid": (upright[:COUNT], upright[COUNT:]),
-    }[name]
+    }
 
 
-FAMILIES = (
-    "generic; identical; at 20,000; at 100,000; identical at 100,000; 1 to 4 px; noise 1e-5; "
-    "noise 1e-3; sides swapped; half turn; touching; nested; thin; one side under 1e-4; "
-    "both under 1e-4; normalised; upright on a grid"
-).split("; ")
+FAMILIES = families()
 
 
 def every_path(a, b):
@@ -68,7 +64,7 @@ def every_path(a, b):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_iou_matches_shapely(name, device):
-    a, b = (torch.tensor(boxes, dtype=torch.float32) for boxes in family(name))
+    a, b = (torch.tensor(boxes, dtype=torch.float32) for boxes in FAMILIES[name])
     expected = [box_iou(*pair) for pair in zip(a, b, strict=True)]
     tolerance = 1e-4 if name == "both under 1e-4" else 1e-6
     for iou in every_path(a.to(device), b.to(device)):
@@ -77,7 +73,7 @@ def test_iou_matches_shapely(name, device):
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if "under" not in name])
 def test_giou_matches_shapely(name, device):
-    a, b = (torch.tensor(boxes, dtype=torch.float64) for boxes in family(name))
+    a, b = (torch.tensor(boxes, dtype=torch.float64) for boxes in FAMILIES[name])
     origin = b * torch.tensor([1, 1, 0, 0, 0])
     expected = [shape_giou(shape(p), shape(q)) for p, q in zip(a - origin, b - origin, strict=True)]
     giou = geometry.aligned_giou(a.to(device), b.to(device))
@@ -140,7 +136,7 @@ def test_concave_polygons_in_either_winding(device):
 
 @pytest.mark.parametrize("overlap", [geometry.aligned_iou, geometry.aligned_giou])
 def test_gradients_match_finite_differences(overlap):
-    a, b = (torch.tensor(boxes[:12], requires_grad=True) for boxes in family("generic"))
+    a, b = (torch.tensor(boxes[:12], requires_grad=True) for boxes in FAMILIES["generic"])
     assert torch.autograd.gradcheck(overlap, (a, b))
 
 

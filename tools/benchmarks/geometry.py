@@ -1,13 +1,12 @@
 """Time IoU and NMS beside Detectron2's CPU kernels, on generated boxes."""
 
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from detectron2.layers import nms_rotated
 from detectron2.layers.rotated_boxes import pairwise_iou_rotated
+from timing import milliseconds
 from torch import Tensor
 
 from d2_orient import geometry
@@ -18,17 +17,6 @@ def random_boxes(count: int, spread: float, shortest: float = 8) -> Tensor:
     low = torch.tensor([0, 0, shortest, shortest, -90])
     high = torch.tensor([spread, spread, 100, 100, 90])
     return low + torch.rand(count, 5) * (high - low)
-
-
-def milliseconds(call: Callable[[], Tensor], repeats: int) -> float:
-    """The median time of `call`, after one call to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        if call().is_cuda:
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
 
 
 def compare(

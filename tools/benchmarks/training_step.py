@@ -2,14 +2,14 @@
 
 import argparse
 import tempfile
-import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.utils.events import EventStorage
+from timing import now
 from torch.utils import _pytree
 
 import d2_orient
@@ -17,14 +17,7 @@ from d2_orient.data.generated import write_dataset
 
 WARM_UP, STEPS = 100, 200
 
-spent: dict[str, float] = Counter()  # type: ignore[assignment]
-
-
-def now() -> float:
-    """The time once the device has caught up."""
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
+spent: dict[str, float] = defaultdict(float)
 
 
 def timed(name: str, call: Callable[..., Any]) -> Callable[..., Any]:

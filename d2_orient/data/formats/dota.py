@@ -87,7 +87,8 @@ def _label(fields: list[str], path: Path, line: int) -> Label:
     corners, rest = numbers(fields[:8], path, line), fields[8:]
     flag = rest.pop() if len(rest) > 1 and _is_flag(rest[-1]) else ""
     # A number may name a class, but not one with a fraction, nor several: those are coordinates.
-    if not rest or (is_number(rest[0]) and not (len(rest) == 1 and rest[0].isdigit())):
+    numeric = [word for word in rest if is_number(word)]
+    if not rest or len(numeric) > 1 or (is_number(rest[0]) and not "".join(rest).isdigit()):
         raise DataError(
             f"{path}:{line}: expected 'x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]', "
             f"found {' '.join(fields)[:100]!r}"

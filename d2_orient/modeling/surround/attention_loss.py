@@ -13,9 +13,9 @@ def mask_target(targets: Targets, stride: int, height: int, width: int) -> tuple
     """``Tensor[B, H, W]`` Gaussians of 1 at centres and 0.5 at vertices, and their peak cells."""
     boxes = targets.boxes
     points = cell_of(torch.cat([boxes[:, None, :2], geometry.boxes_to_polygons(boxes)], 1), stride)
-    on_map = ((points >= 0) & (points < points.new_tensor([width, height]))).all(2)
+    on_map = ((points >= 0) & (points < geometry.constant((width, height), points))).all(2)
     objects, corner = on_map.nonzero().unbind(1)
-    points, sigma = points[on_map], kernel_sigma(boxes, stride)[objects]
+    points, sigma = points[objects, corner], kernel_sigma(boxes, stride)[objects]
     owner, cells = cells_around(points, (4 * sigma).long(), height, width)
     squared = (cells - points[owner]).square().sum(1)
     values = (
@@ -39,4 +39,4 @@ def mask_loss(logits: Tensor, targets: Targets, stride: int) -> Tensor:
     grid = stride, *logits.shape[1:]
     target, peaks = mask_target(targets, *grid)
     terms = mask_terms(logits, target, peaks) * (targets.counted(*grid) | peaks)
-    return terms.sum() / mean_over_devices(peaks.sum()).clamp(min=1)
+    return terms.sum() / mean_over_devices(peaks.sum(), peaks.device).clamp(min=1)

@@ -12,7 +12,7 @@ from ... import geometry
 
 BRANCHES = "abcd"
 
-_FOLDED = ((True, False), (False, True), (False, False), (True, True))  # (u, v), by branch
+_FOLDED = ((1, 0), (0, 1), (0, 0), (1, 1))  # (u, v), by branch
 _BRANCH_OF = ((2, 1), (0, 3))  # [u is folded][v is folded]
 
 
@@ -27,13 +27,13 @@ def encode(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     shares = torch.stack([n * sin, m * sin], 1) / size
     folded = (shares > 0.5).long()
     bounds = torch.cat([boxes[:, :2] - size / 2, boxes[:, :2] + size / 2], 1)
-    branches = folded.new_tensor(_BRANCH_OF)[folded[:, 0], folded[:, 1]]
+    branches = geometry.constant(_BRANCH_OF, folded)[folded[:, 0], folded[:, 1]]
     return bounds, torch.minimum(shares, 1 - shares), branches
 
 
 def parallelograms(bounds: Tensor, ratios: Tensor, branches: Tensor) -> Tensor:
     """``Tensor[..., 4, 2]``: the top, right, bottom and left corners. The inputs broadcast."""
-    folded = torch.tensor(_FOLDED, device=ratios.device)[branches]
+    folded = geometry.constant(_FOLDED, branches)[branches] == 1
     shares = torch.where(folded, 1 - ratios, ratios)
     across, down = (shares * (bounds[..., 2:] - bounds[..., :2])).unbind(-1)
     x0, y0, x1, y1 = bounds.expand(*across.shape, 4).unbind(-1)

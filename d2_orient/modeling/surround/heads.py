@@ -70,6 +70,8 @@ class CentreVertexAttention(nn.Module):
 class SurroundHead(nn.Module):
     """The published head: attention, then a tower each for heat, distances and ratios."""
 
+    detector = "SurroundNet"
+
     @configurable
     def __init__(
         self, *, input_shape: ShapeSpec, classes: int, width: int, attention: bool
@@ -97,6 +99,8 @@ class SurroundHead(nn.Module):
 @HEAD_REGISTRY.register()
 class CompactSurroundHead(nn.Module):
     """The same four branches from one shared hidden layer, without attention."""
+
+    detector = "SurroundNet"
 
     @configurable
     def __init__(self, *, input_shape: ShapeSpec, classes: int, width: int) -> None:

@@ -88,6 +88,8 @@ def right_angle_terms(bounds: Tensor, ratios: Tensor) -> Tensor:
 class SurroundLoss(nn.Module):
     """The published losses, with a switch for each of their ablations."""
 
+    detector = "SurroundNet"
+
     @configurable
     def __init__(
         self,
@@ -143,7 +145,7 @@ class SurroundLoss(nn.Module):
         """The named losses, which sum to the total."""
         pairs = pair_up(outputs, targets, positives)
         batch, height, width, _ = outputs.heat.shape
-        count = mean_over_devices(outputs.heat.new_tensor(len(pairs.bounds))).clamp(min=batch)
+        count = mean_over_devices(len(pairs.bounds), outputs.heat.device).clamp(min=batch)
         iou, giou = upright_overlap(pairs.bounds, pairs.gt_bounds)
 
         twins = coder.branch_ious(pairs.gt_bounds, pairs.gt_ratios, pairs.gt_boxes) >= _TWIN_IOU

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
@@ -47,6 +46,8 @@ def _settle(
 class SurroundMatcher:
     """The published positives: a disc that grows with the log of the short side, inside the box."""
 
+    detector = "SurroundNet"
+
     @configurable
     def __init__(self, *, dense: bool = True) -> None:
         self.dense = dense
@@ -63,7 +64,7 @@ class SurroundMatcher:
         objects, cells = cells_around(centres, radii.long(), height, width)
         squared = (cells - centres[objects]).square().sum(1)
         inside = _offsets(boxes[objects], cells, stride).abs().amax(1) <= 1
-        chosen = (squared == 0) | (inside & (squared <= radii[objects] ** 2))
+        chosen = ((squared == 0) | (inside & (squared <= radii[objects] ** 2))).nonzero()[:, 0]
         objects, cells = objects[chosen], cells[chosen]
         log_kernel = -squared[chosen] / (2 * kernel_sigma(boxes, stride)[objects] ** 2 + 1e-20)
         won = _settle(targets, objects, cells, log_kernel, height, width)
@@ -76,6 +77,8 @@ class EllipseMatcher:
 
     A slender object so gets positives along its length, where the published disc gives it one.
     """
+
+    detector = "SurroundNet"
 
     @configurable
     def __init__(self, *, cells: int = 16) -> None:
@@ -95,7 +98,7 @@ class EllipseMatcher:
         objects, cells = cells_around(centres, radii, height, width)
         distance = _offsets(boxes[objects], cells, stride).norm(dim=1)
         central = (cells == centres[objects]).all(1)
-        chosen = central | (distance <= reach[objects])
+        chosen = (central | (distance <= reach[objects])).nonzero()[:, 0]
         objects, cells = objects[chosen], cells[chosen]
         closeness = (-2 * (distance * ~central)[chosen] ** 2).exp()
         won = _settle(targets, objects, cells, closeness, height, width)

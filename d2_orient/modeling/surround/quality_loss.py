@@ -18,6 +18,8 @@ _IOU_WEIGHT, _RATIO_WEIGHT = 4.0, 3.0
 class BranchQualityLoss(nn.Module):
     """Differentiates the rotated IoU directly, and teaches each branch the IoU it would give."""
 
+    detector = "SurroundNet"
+
     def __init__(self, cfg: CfgNode | None = None) -> None:
         super().__init__()
 
@@ -41,5 +43,5 @@ class BranchQualityLoss(nn.Module):
             "loss_box": 1 - upright_overlap(pairs.bounds, pairs.gt_bounds)[1],
             "loss_ratio": _RATIO_WEIGHT * (pairs.ratios - pairs.gt_ratios).abs(),
         }
-        count = mean_over_devices(logits.new_tensor(len(ious))).clamp(min=1)
+        count = mean_over_devices(len(ious), logits.device).clamp(min=1)
         return {name: term.sum() / count for name, term in terms.items()}

@@ -1,0 +1,25 @@
+# Our compact recipe, which learns in minutes on a CPU.
+_BASE_: Base.yaml
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.002
+  WEIGHT_DECAY: 0.05
+  MAX_ITER: 20000
+TEST:
+  EVAL_PERIOD: 5000
+ORIENT:
+  BACKBONE:
+    NAME: mobilenetv4_conv_small.e2400_r224_in1k
+  AUGMENT:
+    CROP: 192
+    JITTER: [0.7, 1.4]
+    ROTATE: 0.5
+    COLOR: 0.2
+    MOSAIC: 0.75
+    ON_OBJECT: 0.8
+  SOLVER:
+    OPTIMIZER: muon
+    CLIP_NORM: 10.0
+    AVERAGE: 0.05
+  TEST:
+    VOTING: True

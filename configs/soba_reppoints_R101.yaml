@@ -1,0 +1,8 @@
+_BASE_: soba_R101.yaml
+ORIENT:
+  HEAD:
+    NAME: PointHead
+    DEPTH: 3
+    GROUP_NORM: True
+  MATCHER:
+    IOU_THRESHOLDS: [0.3, 0.4]  # for the control, MaxIoUMatcher

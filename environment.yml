@@ -1,0 +1,13 @@
+# The CPU environment that `make env` creates. pip then adds the project and OpenCV.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=*=cpu*
+  - lxml
+  - numba
+  - pip
+  - rich
+  - tensorboard
+  - timm

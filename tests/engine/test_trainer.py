@@ -1,0 +1,124 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from detectron2.engine import HookBase
+from helpers import QUICK
+
+import d2_orient
+from d2_orient import OrientError, Trainer, checkpoint
+from d2_orient.engine import hooks
+from d2_orient.engine.run_folder import RunFolder
+
+
+class StopAt(HookBase):
+    def __init__(self, step):
+        self.step = step
+
+    def before_step(self):
+        if self.trainer.iter == self.step:
+            raise KeyboardInterrupt
+
+
+@pytest.fixture
+def config(generated, tmp_path):
+    def make(*opts, name="surround_nano", folder="run"):
+        data = [
+            "DATASETS.TRAIN",
+            "gen_train",
+            "DATASETS.TEST",
+            "gen_val",
+            "DATALOADER.NUM_WORKERS",
+            0,
+        ]
+        return d2_orient.load_config(
+            name, opts=[*QUICK, *data, "SOLVER.MAX_ITER", 6, "OUTPUT_DIR", tmp_path / folder, *opts]
+        )
+
+    return make
+
+
+@pytest.mark.parametrize("name", ["surround_nano", "soba_nano"])
+def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, name):
+    opts = ["SOLVER.CHECKPOINT_PERIOD", 3, "MODEL.DEVICE", "cpu"]
+    Trainer(config(*opts, name=name, folder="alone")).train()
+    stopped = Trainer(config(*opts, name=name))
+    stopped.register_hooks([StopAt(5)])
+    with pytest.raises(KeyboardInterrupt):
+        stopped.train()
+    resumed = Trainer(config(*opts, "SEED", -1, name=name), resume=True)
+    assert resumed.start_iter == 3
+    resumed.train()
+    first, second = (
+        checkpoint.read(tmp_path / run / "model_final.pth") for run in ("alone", "run")
+    )
+    torch.testing.assert_close(first["model"], second["model"], atol=0, rtol=0)
+
+
+def test_a_run_leaves_the_usual_files(config, tmp_path, device):
+    Trainer(
+        config("TEST.EVAL_PERIOD", 2, "SOLVER.CHECKPOINT_PERIOD", 4, "MODEL.DEVICE", device)
+    ).train()
+    run = tmp_path / "run"
+    assert sorted(path.name for path in run.glob("*.pth")) == [
+        "model_0000003.pth",
+        "model_best.pth",
+        "model_final.pth",
+    ]
+    assert (run / "last_checkpoint").read_text() == "model_final.pth"
+    assert list(run.glob("events.out.tfevents.*"))
+    metrics = [json.loads(line) for line in (run / "metrics.json").read_text().splitlines()]
+    assert [row["iteration"] for row in metrics if "gen_val/AP50_voc12" in row] == [2, 4, 6]
+    assert d2_orient.load_config(run / "config.yaml").ORIENT.CLASSES == ("plane", "ship", "vehicle")
+    assert Trainer(config("MODEL.DEVICE", device), resume=True).start_iter == 6
+
+
+def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
+    first, second = Trainer(config()), Trainer(config())
+    other = RunFolder(tmp_path / "run")
+    other.lock()
+    with pytest.raises(OrientError, match="another run is training"):
+        first.train()
+    other.unlock()
+    first.train()
+    before = (tmp_path / "run/model_final.pth").read_bytes()
+    for start in second.train, lambda: Trainer(config()):
+        with pytest.raises(OrientError, match="--resume"):
+            start()
+    assert (tmp_path / "run/model_final.pth").read_bytes() == before
+
+
+def test_fine_tuning_on_more_classes(config, trained):
+    cfg = config("ORIENT.CLASSES", ("plane", "ship", "vehicle", "bridge"))
+    cfg.MODEL.WEIGHTS = str(trained / "model_final.pth")
+    state, stored = Trainer(cfg).model.state_dict(), checkpoint.read(cfg.MODEL.WEIGHTS)["model"]
+    changed = [name for name in stored if not torch.equal(stored[name], state[name].cpu())]
+    assert changed == ["head.output.weight", "head.output.bias"]
+
+
+def test_divergence_stops_the_run(config):
+    with pytest.raises(OrientError, match="diverged"):
+        Trainer(config("SOLVER.BASE_LR", 1e30)).train()
+
+
+def test_objects_too_large_for_the_crop_are_reported(config, caplog):
+    Trainer(config("ORIENT.INPUT.SCALE", 4))
+    assert "too large for" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "pace", [lambda step: 0.1, lambda step: 5 if step < 2 else 0.1 + step / 1e4]
+)
+def test_the_clock_ends_the_run_on_time(monkeypatch, pace):
+    now = [10.0]  # spent on starting up
+    monkeypatch.setattr(hooks, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    clock = hooks.Clock(0, minutes=3, closing_steps=50)
+    storage = SimpleNamespace(put_scalar=lambda *_: None)
+    run = clock.trainer = SimpleNamespace(iter=0, max_iter=20, storage=storage)
+    while run.iter < run.max_iter:
+        clock.before_step()
+        now[0] += pace(run.iter)
+        clock.after_step()
+        run.iter += 1
+    assert 176 < now[0] + 50 * pace(run.iter) <= 180

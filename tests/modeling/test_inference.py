@@ -1,0 +1,71 @@
+import pytest
+import torch
+from helpers import SMALL_MODELS, sample, small_model
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from d2_orient.modeling.inference import InferenceCopy
+from d2_orient.modeling.winograd import WinogradConv
+
+WIDE = ["ORIENT.BACKBONE.NAME", "resnet18", "MODEL.FPN.OUT_CHANNELS", 128]
+
+
+@pytest.mark.parametrize("size", [(16, 16), (17, 30), (70, 45), (3, 3)])
+@pytest.mark.parametrize("bias", [False, True])
+@torch.no_grad()
+def test_winograd_is_the_convolution(size, bias):
+    conv, feature = nn.Conv2d(128, 136, 3, padding=1, bias=bias), torch.randn(2, 128, *size)
+    assert WinogradConv.suits(conv)
+    torch.testing.assert_close(WinogradConv(conv)(feature), conv(feature), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}]
+)
+def test_other_convolutions_are_left_alone(options):
+    assert not WinogradConv.suits(nn.Conv2d(256, 256, 3, padding=1, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "opts"), [*((name, []) for name in SMALL_MODELS), ("soba_R50", WIDE)]
+)
+@torch.no_grad()
+def test_the_copy_computes_what_the_network_does(name, opts):
+    model = small_model(name, *opts, "ORIENT.PRECISION", "float32")
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.weight.uniform_(0.5, 1)
+            layer.bias.normal_(std=0.1)
+            layer.momentum = 1
+    images = torch.randn(2, 3, 160, 128)
+    model.network(images)  # gives the norms their statistics
+    expected, found = model.eval().network(images), model._infer(images)
+    for a, b in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        if isinstance(a, torch.Tensor):
+            torch.testing.assert_close(a, b, atol=1e-3, rtol=1e-4)
+    before, after = ([type(m) for m in net.modules()] for net in (model, model._inference.network))
+    assert (
+        sum(issubclass(kind, nn.BatchNorm2d) for kind in after) <= 4
+    )  # Detectron2's FPN hides its own
+    assert (WinogradConv in before, WinogradConv in after) == (False, bool(opts))
+
+
+@torch.no_grad()
+def test_a_convolution_with_two_users_is_not_folded():
+    class Fork(nn.Sequential):
+        def forward(self, x):
+            x = self[0](x)
+            return x + self[1](x)
+
+    network, probe = Fork(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)).eval(), torch.randn(1, 3, 8, 8)
+    network[1].weight.fill_(3)
+    assert torch.equal(InferenceCopy(network, probe, False).network(probe), network(probe))
+
+
+@torch.no_grad()
+def test_predictions_follow_edited_weights():
+    model, inputs = small_model("surround_nano"), [sample([])]
+    model(inputs * 2)
+    assert len(model.eval()(inputs)[0]["instances"]) == 0
+    model.head.output.bias[0] = 9
+    assert len(model(inputs)[0]["instances"]) > 0
