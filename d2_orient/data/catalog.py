@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
@@ -118,13 +119,14 @@ def _built_in_scenes(split: str, folder: str, module: ModuleType, *version: str)
 
 def register_built_in() -> None:
     """Register the three benchmarks. Nothing is read until one is used."""
-    for name, classes, *source in (
+    benchmarks: list[tuple[Any, ...]] = [
         ("dota_v1", dota.CLASSES["1.0"], "dota", dota, "1.0"),
         ("dota_v1_5", dota.CLASSES["1.5"], "dota", dota, "1.5"),
         ("dota_v2", dota.CLASSES["2.0"], "dota", dota, "2.0"),
         ("hrsc2016", hrsc.CLASSES, "hrsc2016", hrsc),
         ("ucas_aod", ucas_aod.CLASSES, "ucas_aod", ucas_aod),
-    ):
+    ]
+    for name, classes, *source in benchmarks:
         for split in "train", "val", "trainval", "test":
             scenes = functools.partial(_built_in_scenes, split, *source)
             _register(f"{name}_{split}", scenes, classes)

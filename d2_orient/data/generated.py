@@ -57,13 +57,13 @@ def _ground(rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray
     relief = _noise(rng, size, 3) + 0.12 * _noise(rng, size, 10) + 0.02 * _noise(rng, size, 40)
     relief -= np.quantile(relief[::8, ::8], rng.uniform(0.35, 0.55))
     dryness = (0.5 + 0.4 * _noise(rng, size, 7)).clip(0, 1)[..., None]
-    pixels = (1 - dryness) * np.float32([70, 100, 60]) + dryness * np.float32([135, 125, 90])
+    pixels = (1 - dryness) * np.array([70, 100, 60]) + dryness * np.array([135, 125, 90])
     ends = rng.integers(0, size, 2).tolist()
     cv2.line(pixels, (0, ends[0]), (size, ends[1]), (100, 100, 104), 18)
     pixels += 5 * _noise(rng, size, size // 6)[..., None]
     water = relief < 0
     pixels[relief < 0.05] = (175, 165, 130)
-    pixels[water] = np.float32([38, 78, 100]) + 14 * relief[water, None].clip(min=-1.2)
+    pixels[water] = np.array([38, 78, 100]) + 14 * relief[water, None].clip(min=-1.2)
     return pixels.clip(0, 255).astype(np.uint8), water
 
 

@@ -132,7 +132,7 @@ class Trainer(TrainerBase):
         batch = next(self._batches)
         waited = time.perf_counter() - began
         losses = self._stepped(batch)
-        total = sum(losses.values())
+        total = torch.stack(list(losses.values())).sum()
         for parameter in parameters:
             parameter.grad = None
         total.backward()

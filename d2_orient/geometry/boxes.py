@@ -80,7 +80,7 @@ def polygons_to_boxes(polygons: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _best_direction(polygons: Tensor) -> Tensor:
-    """``Tensor[2, N]``: the step between two points along which each set's rectangle is smallest."""
+    """``Tensor[2, N]``: the step between two points that gives each set its smallest box."""
     # With the sets on the last axis, every operation below runs on vector instructions.
     points = polygons.permute(2, 1, 0).contiguous()
     count = points.shape[1]

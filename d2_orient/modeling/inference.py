@@ -21,9 +21,10 @@ class InferenceCopy:
         expected = _fold_norms(self.network, probe)
         if not _alike(self.network(probe), expected):  # a convolution also fed something else
             self.network = copy.deepcopy(network)
-        for name, layer in list(self.network.named_modules()):
-            if winograd and WinogradConv.suits(layer):
-                self.network.set_submodule(name, WinogradConv(layer))
+        for layer in self.network.modules():
+            if winograd and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
+                # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
+                layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
 
     @property
     def current(self) -> bool:

@@ -43,11 +43,10 @@ def test_the_copy_computes_what_the_network_does(name, opts):
     for a, b in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         if isinstance(a, torch.Tensor):
             torch.testing.assert_close(a, b, atol=1e-3, rtol=1e-4)
-    before, after = ([type(m) for m in net.modules()] for net in (model, model._inference.network))
-    assert (
-        sum(issubclass(kind, nn.BatchNorm2d) for kind in after) <= 4
-    )  # Detectron2's FPN hides its own
-    assert (WinogradConv in before, WinogradConv in after) == (False, bool(opts))
+    layers = list(model._inference.network.modules())
+    assert sum(isinstance(layer, nn.BatchNorm2d) for layer in layers) <= 4  # those inside an FPN
+    assert any(isinstance(layer.forward, WinogradConv) for layer in layers) == bool(opts)
+    assert not any(isinstance(layer.forward, WinogradConv) for layer in model.modules())
 
 
 @torch.no_grad()

@@ -41,7 +41,9 @@ def with_backward(losses: Callable[..., Any]) -> Callable[..., Any]:
         cut = [
             leaf.detach().requires_grad_() if i in live else leaf for i, leaf in enumerate(leaves)
         ]
-        sum(losses(_pytree.tree_unflatten(cut, structure), targets).values()).backward()
+        torch.autograd.backward(
+            list(losses(_pytree.tree_unflatten(cut, structure), targets).values())
+        )
         reached = [i for i in live if cut[i].grad is not None]
         return {"loss": torch.stack([(leaves[i] * cut[i].grad).sum() for i in reached]).sum()}
 

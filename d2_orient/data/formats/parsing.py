@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from lxml import etree
 
 from ...errors import DataError
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 CORNER_NAMES = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 

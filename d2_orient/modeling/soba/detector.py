@@ -1,6 +1,5 @@
 """The SOBA-Net meta-architecture."""
 
-
 import torch
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor

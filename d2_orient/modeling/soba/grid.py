@@ -31,7 +31,7 @@ class Grid:
         self.anchors = torch.cat([self.centres, sides, sides, 0 * sides], 1)  # [A, 5] squares
 
     def nearest(self, points: Tensor, level: int, count: int) -> Tensor:
-        """``Tensor[N, count]``: a level's cells nearest each point, nearest first, or all it has."""
+        """``Tensor[N, count]``: a level's cells nearest each point, in order, or all it has."""
         stride, height, width = self.levels[level]
         # They lie in a small block around the point, unless the map is only a cell or two across.
         side = count if min(height, width) ** 2 < count else int(count**0.5) + 2 | 1

@@ -68,4 +68,4 @@ class SOBAOutputs(NamedTuple):
     """The stages in order. The last one predicts."""
 
     grid: Grid
-    stages: list[DeltaStage] | list[PointStage]
+    stages: list[DeltaStage | PointStage]
