@@ -56,6 +56,8 @@ class Clock(HookBase):
             steps = int(seconds / self.pace - self.closing_steps)
             if not settled and seconds > self.pace:  # the first steps may be far slower
                 steps = max(steps, self.trainer.max_iter - done, 1)
+            if len(self._durations) == _PLAN_PERIOD + 1 and steps < self.closing_steps:
+                logger.warning("The final scoring will take most of the time that is left")
             self.trainer.max_iter = done + comm.all_gather(max(0, steps))[0]
 
 
@@ -65,7 +67,7 @@ class Reporter(HookBase):
     def __init__(self, folder: Path, clock: Clock) -> None:
         self.folder = folder
         self.clock = clock
-        self._last_line = -float("inf")
+        self._last_line = self._last_draw = 0.0
 
     def before_train(self) -> None:
         """Open the files, and on a terminal the bar."""
@@ -79,14 +81,14 @@ class Reporter(HookBase):
         self._bar.disable = not self._bar.console.is_terminal
         self._task = self._bar.add_task("")
         self._bar.start()
-        self._last_draw = 0.0
 
     def after_step(self) -> None:
         """Write whatever is due."""
         done, total, now = self.trainer.iter + 1, self.trainer.max_iter, self.clock.elapsed
         if done % _WRITE_PERIOD == 0 or done == total:
             self.write()
-        if now - self._last_line > _LINE_PERIOD or done == total:
+        first = done - self.trainer.start_iter == _WRITE_PERIOD  # by now the pace has settled
+        if first or now - self._last_line > _LINE_PERIOD or done == total:
             self._last_line = now
             logger.info(self._status(done, total))
         if now - self._last_draw > 0.5 and not self._bar.disable:

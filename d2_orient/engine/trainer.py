@@ -16,32 +16,32 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
-from rich import get_console
-from rich.progress import track
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import checkpoint
-from ..data.catalog import scenes_of
-from ..data.loaders import TrainingWindows, WholeScenes
+from ..data.loaders import TrainingWindows
 from ..data.mapper import RotatedDatasetMapper
 from ..data.rasters import DecodedImages
 from ..errors import ConfigError, OrientError, WeightsError
-from ..evaluation import RotatedDetectionEvaluator
 from ..loading import LOADED_BY_CALLER
 from ..modeling import OrientedDetector
 from ..modeling.registry import lookup
-from ..tiling import cover
 from .hooks import Clock, Reporter
 from .plan import labelled_tests, plan_data
 from .run_folder import RunFolder
+from .scoring import Results, cost_in_steps, score_model
 from .solver import WeightAverage, build_optimizers, rate_factor
 
 logger = logging.getLogger(__name__)
 
-Results = dict[str, dict[str, dict[str, float]]]  # data set -> "bbox" -> metric -> percent
-
 _CHOSEN_BY = "AP50_voc12"
+# These decide what the optimisers hold.
+_FIXED_FOR_A_RUN = (
+    "ORIENT.SOLVER.OPTIMIZER",
+    "ORIENT.BACKBONE.PRETRAINED",
+    "ORIENT.BACKBONE.FROZEN_NORM",
+)
 
 
 class Trainer(TrainerBase):
@@ -89,7 +89,8 @@ class Trainer(TrainerBase):
         )
         self.max_iter = cfg.SOLVER.MAX_ITER
         self.best = -math.inf
-        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, self._closing_steps())
+        closing = cost_in_steps(cfg, self.model, self.data.scored)
+        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, closing)
         self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
         self.register_hooks([self.clock, self.reporter])
         if last and stored:
@@ -162,10 +163,7 @@ class Trainer(TrainerBase):
     ) -> Results:
         """Score `model` on these data sets, or on the labelled ones of ``DATASETS.TEST``."""
         names = labelled_tests(cfg, model.classes) if names is None else names
-        return {
-            name: _score(cfg, model, name, Path(cfg.OUTPUT_DIR, "inference", name))
-            for name in names
-        }
+        return {name: score_model(cfg, model, name, save=True) for name in names}
 
     def _complete_config(self, resumed: checkpoint.Checkpoint | None) -> None:
         cfg, earlier = self.cfg, resumed["config"] if resumed else {}
@@ -196,10 +194,10 @@ class Trainer(TrainerBase):
         if "trainer" not in stored:
             raise WeightsError(f"{path} holds no training state to resume from")
         state = stored["trainer"]
-        if state["optimizer_name"] != self.cfg.ORIENT.SOLVER.OPTIMIZER:
-            raise ConfigError(
-                f"{path} was trained with ORIENT.SOLVER.OPTIMIZER {state['optimizer_name']}"
-            )
+        for key in _FIXED_FOR_A_RUN:
+            was, now = stored["config"][key], checkpoint.flatten(self.cfg)[key]
+            if was != now:
+                raise ConfigError(f"cannot resume: {key} is {now}, but was {was} for {path}")
         self.model.load_state_dict(state["model"] or stored["model"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
@@ -210,21 +208,6 @@ class Trainer(TrainerBase):
             longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
             self.max_iter = max(state["max_iter"], self.start_iter + longer)
         logger.info("Resuming after step %d", self.start_iter)
-
-    def _closing_steps(self) -> float:
-        """What the final scoring costs, in steps, at half the price of training for a pixel."""
-        cfg = self.cfg
-        scenes = [scene for name in self.data.scored for scene in scenes_of(name) if scene.labelled]
-        search = self.model.search
-        pixels = sum(
-            (window.x1 - window.x0) * (window.y1 - window.y0)
-            for scene in scenes
-            for scale in search.scales_for(scene.height, scene.width)
-            for window in cover(
-                int(scene.height * scale), int(scene.width * scale), search.window, search.overlap
-            )
-        )
-        return 0.5 * pixels / (cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2)
 
     def _run(self) -> Results:
         cfg = self.cfg
@@ -237,14 +220,8 @@ class Trainer(TrainerBase):
             self.after_step()
             self.iter += 1
             if self.iter < self.max_iter:
-                if self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD):
-                    self._record(
-                        {
-                            self.data.validation: _score(
-                                cfg, self.predicting_model, self.data.validation
-                            )
-                        }
-                    )
+                if (name := self.data.validation) and _due(self.iter, cfg.TEST.EVAL_PERIOD):
+                    self._record({name: score_model(cfg, self.predicting_model, name)})
                 if _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD):
                     self._save(f"{self.iter - 1:07d}")
         self._batches.close()
@@ -263,10 +240,8 @@ class Trainer(TrainerBase):
             scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
             self.storage.put_scalars(**scalars, smoothing_hint=False)
         self.reporter.write()
-        if (
-            self.data.validation
-            and (value := results[self.data.validation]["bbox"][_CHOSEN_BY]) > self.best
-        ):
+        name = self.data.validation
+        if name and (value := results[name]["bbox"][_CHOSEN_BY]) > self.best:
             self.best = value
             self._write(self.folder.checkpoint("best"))
 
@@ -275,7 +250,6 @@ class Trainer(TrainerBase):
             return
         state = {
             "model": self.model.state_dict() if self.average else None,
-            "optimizer_name": self.cfg.ORIENT.SOLVER.OPTIMIZER,
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "best": self.best,
             "seconds": self.clock.elapsed,
@@ -296,23 +270,3 @@ class Trainer(TrainerBase):
 
 def _due(step: int, period: int) -> bool:
     return period > 0 and step % period == 0
-
-
-def _score(
-    cfg: CfgNode, model: OrientedDetector, name: str, folder: Path | None = None
-) -> dict[str, dict[str, float]]:
-    evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
-    batches = WholeScenes(evaluator.scenes, cfg.DATALOADER.NUM_WORKERS)
-    quiet = not (comm.is_main_process() and get_console().is_terminal)
-    # Tuning cuDNN for each size of scene would cost more than it saves.
-    was_training, tuning, torch.backends.cudnn.benchmark = (
-        model.training,
-        torch.backends.cudnn.benchmark,
-        False,
-    )
-    model.eval()
-    for inputs in track(batches, f"Scoring {name}", transient=True, disable=quiet):
-        evaluator.process(inputs, model(inputs))
-    model.train(was_training)
-    torch.backends.cudnn.benchmark = tuning
-    return evaluator.evaluate()

@@ -202,6 +202,8 @@ class OrientedDetector(nn.Module):
         image = sample["image"]
         if image.ndim != 3 or len(image) != 3 or not image.numel():
             raise DataError(f"expected an image of 3 bands, got a tensor of {list(image.shape)}")
+        if image.dtype != torch.uint8 and not image.max() <= 255:
+            raise DataError(f"expected 8-bit values, but the image reaches {image.max():g}")
         height, width = sample.get("height", image.shape[1]), sample.get("width", image.shape[2])
         if (height, width) != image.shape[1:]:
             self._warn_once("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")

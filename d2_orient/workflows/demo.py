@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..data.generated import write_dataset
 from ..engine.run_folder import RunFolder
-from ..engine.trainer import Results
+from ..engine.scoring import Results
 from ..errors import OrientError
 from .train import train
 

@@ -13,7 +13,7 @@ from ..data import register_dataset
 from ..engine import Trainer
 from ..engine.plan import labelled_tests, plan_data
 from ..engine.run_folder import RunFolder
-from ..engine.trainer import Results
+from ..engine.scoring import Results
 from ..errors import DataError, WeightsError
 from ..loading import build_config, load_config, parse_overrides, read_config_file
 from .logs import logging_to

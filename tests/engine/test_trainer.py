@@ -71,7 +71,11 @@ def test_a_run_leaves_the_usual_files(config, tmp_path, device):
     metrics = [json.loads(line) for line in (run / "metrics.json").read_text().splitlines()]
     assert [row["iteration"] for row in metrics if "gen_val/AP50_voc12" in row] == [2, 4, 6]
     assert d2_orient.load_config(run / "config.yaml").ORIENT.CLASSES == ("plane", "ship", "vehicle")
-    assert Trainer(config("MODEL.DEVICE", device), resume=True).start_iter == 6
+    resumed = Trainer(config("MODEL.DEVICE", device, "SOLVER.MAX_ITER", 8), resume=True)
+    resumed.train()
+    assert (resumed.start_iter, resumed.iter) == (6, 8)
+    with pytest.raises(OrientError, match="cannot resume"):
+        Trainer(config("ORIENT.SOLVER.OPTIMIZER", "sgd"), resume=True)
 
 
 def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):

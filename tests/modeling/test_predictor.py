@@ -98,6 +98,13 @@ def test_a_cap_that_binds_is_reported(predictor, image, caplog):
     assert "DETECTIONS_PER_WINDOW" in caplog.text
 
 
+def test_deeper_images_and_other_bands_are_refused(predictor, image):
+    with pytest.raises(d2_orient.DataError, match="8-bit"):
+        predictor()(image.astype(np.uint16) * 16)
+    with pytest.raises(d2_orient.DataError, match="3 bands"):
+        predictor()(cv2.cvtColor(image, cv2.COLOR_BGR2BGRA))
+
+
 def test_no_weights_are_refused(image):
     with pytest.raises(WeightsError, match=r"MODEL\.WEIGHTS"):
         DefaultPredictor(plain_config("surround_nano", ""))(image)
