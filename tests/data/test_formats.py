@@ -48,6 +48,7 @@ UCAS = "\t".join(f"{float(value):e}" for value in f"{LINE} 0 10 20 40 10".split(
         f"imagesource:GoogleEarth\rgsd:null\r{LINE} ship 0\r",
         f"x1 y1 x2 y2 x3 y3 x4 y4 class difficult\n{LINE} ship False",
         "  " + f"{LINE} ship 0".replace(" ", "\t"),
+        " ".join(f'"{field}"' for field in f"{LINE} ship 0".split()),
         "1e1 20.0 50 20 50 30 10 30 ship 0.0",
     ],
 )
@@ -67,6 +68,7 @@ def test_dota_as_people_save_it(tmp_path, text):
         (f"{LINE} 11 12 ship 0", "expected 'x1 y1"),
         ("0 0.1 0.2 0.5 0.2 0.5 0.3 0.1 0.3", "YOLO"),
         (f"{LINE} ship".replace(" ", ","), "separate values with spaces"),
+        (f"ship: {LINE}", "'ship:' is not a number"),
         (f"nan {LINE[3:]} ship", "not a pixel coordinate"),
         (f"{LINE} ship 0.93", "'difficult' must be"),
         (f"{LINE} ship 0 {LINE} ship 0", "expected 'x1 y1"),

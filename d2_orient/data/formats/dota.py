@@ -93,7 +93,7 @@ def _label(fields: list[str], path: Path, line: int) -> Label:
             f"{path}:{line}: expected 'x1 y1 x2 y2 x3 y3 x4 y4 class [difficult]', "
             f"found {' '.join(fields)[:100]!r}"
         )
-    return Label(corners, " ".join(rest).strip('"'), difficulty(flag, path, line), line)
+    return Label(corners, " ".join(rest), difficulty(flag, path, line), line)
 
 
 def _is_flag(text: str) -> bool:

@@ -32,8 +32,11 @@ def text_lines(path: Path) -> Iterator[tuple[int, str]]:
 def label_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The fields of each line, less ``#`` comments, ``key:value`` lines and a row of titles."""
     for number, line in text_lines(path):
-        if not re.match(r"#|[a-z][a-z ]*:|(\w+\s+)?x1\s+y1\s", line, re.IGNORECASE):
-            yield number, line.split()
+        fields = [field.strip('"') for field in line.split()]
+        header = re.match(r"[a-z][a-z ]*:|(\w+\s+)?x1\s+y1\s", line, re.IGNORECASE)
+        # A line with an object's worth of numbers is no header, however it begins.
+        if not (line.startswith("#") or (header and sum(map(is_number, fields)) < 8)):
+            yield number, fields
 
 
 def is_number(text: str) -> bool:
