@@ -27,7 +27,8 @@ class RunFolder:
         """The checkpoint to resume from, if there is one."""
         if not self._pointer.is_file():
             return None
-        return self.path / self._pointer.read_text().strip()
+        path = self.path / self._pointer.read_text().strip()
+        return path if path.is_file() else None
 
     def mark_last(self, checkpoint: Path) -> None:
         """Make `checkpoint` the one to resume from."""

@@ -36,8 +36,9 @@ from .solver import WeightAverage, build_optimizers, rate_factor
 logger = logging.getLogger(__name__)
 
 _CHOSEN_BY = "AP50_voc12"
-# These decide what the optimisers hold.
+# A resumed run cannot change these.
 _FIXED_FOR_A_RUN = (
+    "ORIENT.INPUT.SCALE",
     "ORIENT.SOLVER.OPTIMIZER",
     "ORIENT.BACKBONE.PRETRAINED",
     "ORIENT.BACKBONE.FROZEN_NORM",
@@ -51,29 +52,24 @@ class Trainer(TrainerBase):
     is the completed copy that goes into ``config.yaml`` and the checkpoints.
     """
 
-    def __init__(self, cfg: CfgNode, resume: bool = False, started: float | None = None) -> None:
-        """With `resume`, continue from the last checkpoint in ``OUTPUT_DIR`` if there is one.
-
-        `started` is the ``time.monotonic`` from which ``ORIENT.SOLVER.MINUTES`` counts.
-        """
+    def __init__(self, cfg: CfgNode, started: float | None = None) -> None:
+        """`started` is the ``time.monotonic`` from which ``ORIENT.SOLVER.MINUTES`` counts."""
         super().__init__()
         started = time.monotonic() if started is None else started
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         self.folder = RunFolder(cfg.OUTPUT_DIR)
-        last = self.folder.last_checkpoint() if resume else None
-        if last is None:
-            self.folder.refuse_if_used()
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise ConfigError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes")
-        source = last or cfg.MODEL.WEIGHTS
-        stored = checkpoint.read(source) if source else None
         self.data = plan_data(cfg)
-        self._complete_config(stored if last else None)
+        cfg.ORIENT.CLASSES = self.data.classes
+        cfg.ORIENT.INPUT.SCALE = cfg.ORIENT.INPUT.SCALE or 1.0
+        if cfg.SEED < 0:
+            cfg.SEED = comm.all_gather(secrets.randbelow(2**31))[0]
         seed_all_rng(cfg.SEED + comm.get_rank())
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
 
-        self.model = self._build_model(stored, source)
+        self.model = self._build_model()
         self.optimizers = build_optimizers(cfg, self.model)
         share = cfg.ORIENT.SOLVER.AVERAGE
         self.average = WeightAverage(self.model, share) if share else None
@@ -93,14 +89,42 @@ class Trainer(TrainerBase):
         self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, closing)
         self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
         self.register_hooks([self.clock, self.reporter])
-        if last and stored:
-            self._resume(stored, last)
-        self._batches = self.windows.starting_at(self.start_iter)
+        self._batches = self.windows.starting_at(0)
 
     @property
     def predicting_model(self) -> OrientedDetector:
         """The model that is scored and saved: the weight average, if there is one."""
         return self.average.model if self.average else self.model
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """With `resume`, continue from the last checkpoint in ``OUTPUT_DIR`` if there is one.
+
+        Otherwise the run starts from ``MODEL.WEIGHTS``, which are loaded already.
+        """
+        if not (resume and (path := self.folder.last_checkpoint())):
+            return
+        stored = checkpoint.read(path)
+        checkpoint.verify(stored, self.cfg, path)
+        if "trainer" not in stored:
+            raise WeightsError(f"{path} holds no training state to resume from")
+        state = stored["trainer"]
+        for key in _FIXED_FOR_A_RUN:
+            was, now = stored["config"][key], checkpoint.flatten(self.cfg)[key]
+            if was != now:
+                raise ConfigError(f"cannot resume: {key} is {now}, but was {was} for {path}")
+        self.model.load_state_dict(state["model"] or stored["model"])
+        self.predicting_model.load_state_dict(stored["model"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        self.best = state["best"]
+        self.start_iter = stored["iteration"] + 1
+        self.cfg.SEED = self.windows.seed = stored["config"]["SEED"]
+        self._batches = self.windows.starting_at(self.start_iter)
+        self.clock.started -= state["seconds"]
+        if self.clock.minutes:
+            longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
+            self.max_iter = max(state["max_iter"], self.start_iter + longer)
+        logger.info("Resuming after step %d", self.start_iter)
 
     def train(self) -> Results:
         """Train to the end, save ``model_final.pth`` and score it."""
@@ -108,7 +132,7 @@ class Trainer(TrainerBase):
             self.folder.lock()
         try:
             if comm.is_main_process() and not self.start_iter:
-                self.folder.refuse_if_used()  # by a run that began and ended since ours was built
+                self.folder.refuse_if_used()
             with EventStorage(self.start_iter) as self.storage:
                 self.iter = self.start_iter
                 self.before_train()
@@ -165,22 +189,16 @@ class Trainer(TrainerBase):
         names = labelled_tests(cfg, model.classes) if names is None else names
         return {name: score_model(cfg, model, name, save=True) for name in names}
 
-    def _complete_config(self, resumed: checkpoint.Checkpoint | None) -> None:
-        cfg, earlier = self.cfg, resumed["config"] if resumed else {}
-        cfg.ORIENT.CLASSES = self.data.classes
-        cfg.ORIENT.INPUT.SCALE = cfg.ORIENT.INPUT.SCALE or earlier.get("ORIENT.INPUT.SCALE", 1.0)
-        if cfg.SEED < 0:
-            cfg.SEED = earlier.get("SEED", comm.all_gather(secrets.randbelow(2**31))[0])
-
-    def _build_model(
-        self, stored: checkpoint.Checkpoint | None, source: str | Path
-    ) -> OrientedDetector:
-        """The model, with those of the stored tensors that do not depend on the classes."""
-        if stored is None:
-            return self.build_model(self.cfg)
-        checkpoint.verify_network(stored, self.cfg, source)
-        cfg = self.cfg.clone()
-        cfg.MODEL.WEIGHTS = LOADED_BY_CALLER
+    def _build_model(self) -> OrientedDetector:
+        """The model, with those tensors of ``MODEL.WEIGHTS`` that do not depend on the classes."""
+        cfg, source = self.cfg.clone(), self.cfg.MODEL.WEIGHTS
+        resumable = self.folder.last_checkpoint()  # then the run is either resumed or refused
+        if resumable or source:
+            cfg.MODEL.WEIGHTS = LOADED_BY_CALLER
+        if resumable or not source:
+            return self.build_model(cfg)
+        stored = checkpoint.read(source)
+        checkpoint.verify_network(stored, cfg, source)
         model = self.build_model(cfg)
         own = model.state_dict()
         fitting = {k: v for k, v in stored["model"].items() if k in own and v.shape == own[k].shape}
@@ -188,26 +206,6 @@ class Trainer(TrainerBase):
         afresh = ", ".join(key for key in own if key not in fitting)
         logger.info("Loaded %s%s", source, afresh and f"; starting afresh: {afresh}")
         return model
-
-    def _resume(self, stored: checkpoint.Checkpoint, path: Path) -> None:
-        checkpoint.verify(stored, self.cfg, path)
-        if "trainer" not in stored:
-            raise WeightsError(f"{path} holds no training state to resume from")
-        state = stored["trainer"]
-        for key in _FIXED_FOR_A_RUN:
-            was, now = stored["config"][key], checkpoint.flatten(self.cfg)[key]
-            if was != now:
-                raise ConfigError(f"cannot resume: {key} is {now}, but was {was} for {path}")
-        self.model.load_state_dict(state["model"] or stored["model"])
-        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
-        self.best = state["best"]
-        self.start_iter = stored["iteration"] + 1
-        self.clock.started -= state["seconds"]
-        if self.clock.minutes:
-            longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
-            self.max_iter = max(state["max_iter"], self.start_iter + longer)
-        logger.info("Resuming after step %d", self.start_iter)
 
     def _run(self) -> Results:
         cfg = self.cfg

@@ -62,7 +62,11 @@ def train(
             logger.warning("SOLVER.MAX_ITER is given, so --minutes does not set it")
         if cfg.ORIENT.DATA.PATH:
             _use_folder(cfg, overrides)
-        return _evaluate(cfg) if eval_only else Trainer(cfg, resume, started).train()
+        if eval_only:
+            return _evaluate(cfg)
+        trainer = Trainer(cfg, started)
+        trainer.resume_or_load(resume)
+        return trainer.train()
 
 
 def _use_folder(cfg: CfgNode, overrides: dict[str, Any]) -> None:

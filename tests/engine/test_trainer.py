@@ -21,6 +21,12 @@ class StopAt(HookBase):
             raise KeyboardInterrupt
 
 
+def resuming(cfg):
+    trainer = Trainer(cfg)
+    trainer.resume_or_load()
+    return trainer
+
+
 @pytest.fixture
 def config(generated, tmp_path):
     def make(*opts, name="surround_nano", folder="run"):
@@ -47,7 +53,7 @@ def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, name):
     stopped.register_hooks([StopAt(5)])
     with pytest.raises(KeyboardInterrupt):
         stopped.train()
-    resumed = Trainer(config(*opts, "SEED", -1, name=name), resume=True)
+    resumed = resuming(config(*opts, "SEED", -1, name=name))
     assert resumed.start_iter == 3
     resumed.train()
     first, second = (
@@ -71,11 +77,11 @@ def test_a_run_leaves_the_usual_files(config, tmp_path, device):
     metrics = [json.loads(line) for line in (run / "metrics.json").read_text().splitlines()]
     assert [row["iteration"] for row in metrics if "gen_val/AP50_voc12" in row] == [2, 4, 6]
     assert d2_orient.load_config(run / "config.yaml").ORIENT.CLASSES == ("plane", "ship", "vehicle")
-    resumed = Trainer(config("MODEL.DEVICE", device, "SOLVER.MAX_ITER", 8), resume=True)
+    resumed = resuming(config("MODEL.DEVICE", device, "SOLVER.MAX_ITER", 8))
     resumed.train()
     assert (resumed.start_iter, resumed.iter) == (6, 8)
     with pytest.raises(OrientError, match="cannot resume"):
-        Trainer(config("ORIENT.SOLVER.OPTIMIZER", "sgd"), resume=True)
+        resuming(config("ORIENT.SOLVER.OPTIMIZER", "sgd"))
 
 
 def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
@@ -87,7 +93,7 @@ def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
     other.unlock()
     first.train()
     before = (tmp_path / "run/model_final.pth").read_bytes()
-    for start in second.train, lambda: Trainer(config()):
+    for start in second.train, Trainer(config()).train:
         with pytest.raises(OrientError, match="--resume"):
             start()
     assert (tmp_path / "run/model_final.pth").read_bytes() == before

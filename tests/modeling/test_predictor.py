@@ -84,13 +84,20 @@ def test_windows_find_what_one_pass_finds(predictor, image, device):
         ("ORIENT.INPUT.SCALE", 0.5),
         ("ORIENT.INPUT.LONGER_SIDE", 256),
         ("ORIENT.TEST.SCALES", (0.1, 0.5)),
-        ("INPUT.MIN_SIZE_TEST", 256),
     ],
 )
 def test_boxes_return_to_the_images_own_pixels(predictor, image, opts):
     expected = confident(predictor()(image)) * torch.tensor([2, 2, 2, 2, 1])
     doubled = image.repeat(2, 0).repeat(2, 1)
     assert share_found(expected, confident(predictor(*opts)(doubled), 0), 0.7) > 0.9
+
+
+def test_an_input_that_arrives_resized_is_reported_and_scaled_back(predictor, image, caplog):
+    model, pixels = predictor().model, torch.from_numpy(image[..., ::-1].copy()).permute(2, 0, 1)
+    plain, resized = model([{"image": pixels}, {"image": pixels, "height": 512, "width": 512}])
+    expected = confident(plain) * torch.tensor([2, 2, 2, 2, 1])
+    assert share_found(expected, confident(resized), 0.999) == 1
+    assert "MIN_SIZE_TEST" in caplog.text
 
 
 def test_a_cap_that_binds_is_reported(predictor, image, caplog):
