@@ -8,6 +8,6 @@ dependencies:
   - lxml
   - numba
   - pip
-  - rich
+  - rich>=14.1
   - tensorboard
   - timm

@@ -91,7 +91,9 @@ class Reporter(HookBase):
         if first or now - self._last_line > _LINE_PERIOD or done == total:
             self._last_line = now
             logger.info(self._status(done, total))
-        if now - self._last_draw > 0.5 and not self._bar.disable:
+        if done == total:
+            self._bar.stop()
+        elif now - self._last_draw > 0.5 and not self._bar.disable:
             self._last_draw = now
             status = self._status(done, total)
             self._bar.update(

@@ -238,8 +238,8 @@ class Trainer(TrainerBase):
             scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
             self.storage.put_scalars(**scalars, smoothing_hint=False)
         self.reporter.write()
-        name = self.data.validation
-        if name and (value := results[name]["bbox"][_CHOSEN_BY]) > self.best:
+        validation = self.data.validation
+        if validation and (value := results[validation]["bbox"][_CHOSEN_BY]) > self.best:
             self.best = value
             self._write(self.folder.checkpoint("best"))
 
