@@ -38,5 +38,5 @@ endif
 	touch $@
 
 .conda/.installed: .conda/.created pyproject.toml
-	$(PIP) --editable ".[test]"
+	$(PIP) --editable ".[geo,export,test]"
 	touch $@

@@ -4,14 +4,14 @@ SOLVER:
   IMS_PER_BATCH: 8
   BASE_LR: 0.002
   WEIGHT_DECAY: 0.05
-  MAX_ITER: 20000
+  MAX_ITER: 0  # from the number of objects
 TEST:
   EVAL_PERIOD: 5000
 ORIENT:
   BACKBONE:
     NAME: mobilenetv4_conv_small.e2400_r224_in1k
   AUGMENT:
-    CROP: 192
+    CROP: 0  # from the labels, as is INPUT.SCALE
     JITTER: [0.7, 1.4]
     ROTATE: 0.5
     COLOR: 0.2

@@ -26,6 +26,8 @@ from .errors import ConfigError, DataError, OrientError, WeightsError
 from .evaluation import RotatedDetectionEvaluator
 from .loading import load_config
 from .modeling import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY
+from .outputs import Prediction
+from .workflows.predict import predict
 
 __all__ = [
     "HEAD_REGISTRY",
@@ -34,6 +36,7 @@ __all__ = [
     "ConfigError",
     "DataError",
     "OrientError",
+    "Prediction",
     "RotatedDatasetMapper",
     "RotatedDetectionEvaluator",
     "Trainer",
@@ -41,6 +44,7 @@ __all__ = [
     "add_config",
     "geometry",
     "load_config",
+    "predict",
     "register_dataset",
 ]
 

@@ -7,13 +7,15 @@
 ``classes``           class names, in the order of ``pred_classes``
 ``bands``             names of the input bands
 ``pixel_mean``, ...   the normalisation, with ``pixel_std``, one value a band
+``score_threshold``   the score with the best F1 on validation, if it was measured
+``score``             the AP50 on validation; only in ``model_best.pth``
 ``iteration``         the last finished step, counted from 0
 ``trainer``           what resuming needs; absent from ``model_best.pth``
 ====================  ============================================================
 """
 
 import os
-import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +63,25 @@ def flatten(node: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _plain(cfg: CfgNode) -> dict[str, Any]:
+def plain(cfg: CfgNode) -> dict[str, Any]:
+    """Dotted keys with plain values."""
     return flatten(yaml.safe_load(cfg.dump()))
+
+
+def _band_names(cfg: CfgNode) -> list[str]:
+    count, chosen = len(cfg.MODEL.PIXEL_MEAN), cfg.ORIENT.INPUT.BANDS
+    if count == 3 and not chosen:
+        return ["red", "green", "blue"]
+    numbers = chosen * (count // len(chosen)) if chosen else range(1, count + 1)
+    return [f"band {number}" for number in numbers]
 
 
 def write(path: Path, cfg: CfgNode, model: dict[str, Tensor], **progress: Any) -> None:
     """Store the weights of the model that `cfg` describes. A crash leaves any older file whole."""
-    defaults = _plain(get_cfg())
+    defaults = plain(get_cfg())
     config = {
         key: value
-        for key, value in _plain(cfg).items()
+        for key, value in plain(cfg).items()
         if key not in _LOCAL_KEYS and (key.startswith("ORIENT.") or value != defaults.get(key))
     }
     contents = {
@@ -78,32 +89,35 @@ def write(path: Path, cfg: CfgNode, model: dict[str, Tensor], **progress: Any) -
         "model": {name: tensor.cpu().contiguous() for name, tensor in model.items()},
         "config": config,
         "classes": list(cfg.ORIENT.CLASSES),
-        "bands": ["red", "green", "blue"],
+        "bands": _band_names(cfg),
         "pixel_mean": model["pixel_mean"].flatten().tolist(),
         "pixel_std": model["pixel_std"].flatten().tolist(),
         **progress,
     }
-    with replacing(path) as stream:
-        torch.save(contents, stream)
-        stream.flush()
-        os.fsync(stream.fileno())
+    try:
+        with replacing(path) as stream:
+            torch.save(contents, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ if isinstance(error, RuntimeError) else error
+        raise WeightsError(
+            f"{path} could not be written ({cause or error}). Earlier checkpoints are whole: "
+            "make room, then go on with --resume"
+        ) from error
 
 
 def read(path: str | Path, *, lazily: bool = False) -> Checkpoint:
-    """Open a checkpoint without running code from it. `lazily` maps its tensors, unread."""
+    """Open a checkpoint without running code from it. `lazily` leaves its tensors unchecked."""
     file = PathManager.get_local_path(str(path))
     if not Path(file).is_file():
         raise WeightsError(f"{path}: no such checkpoint")
     try:
+        with zipfile.ZipFile(file) as archive:
+            if not lazily and archive.testzip():  # PyTorch itself ignores the checksums
+                raise zipfile.BadZipFile
         contents = torch.load(file, map_location="cpu", weights_only=True, mmap=lazily)
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        OSError,
-        ValueError,
-    ) as error:
+    except Exception as error:  # a damaged pickle can raise almost anything
         raise WeightsError(f"{path} is damaged, or is not a d2_orient checkpoint") from error
     if not isinstance(contents, dict) or not {"format_version", "model", "config"} <= set(contents):
         raise WeightsError(
@@ -122,7 +136,7 @@ def verify_network(contents: Checkpoint, cfg: CfgNode, path: str | Path) -> None
         # What follows the dot in a timm name only says which weights training started from.
         return value.partition(".")[0] if key == "ORIENT.BACKBONE.NAME" else value
 
-    wanted = _plain(cfg)
+    wanted = plain(cfg)
     differences = [
         f"{key} is {value} there and {wanted.get(key)} here"
         for key, value in contents["config"].items()

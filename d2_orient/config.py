@@ -11,18 +11,26 @@ _C.PRECISION = "auto"  # auto (bf16 where it is native), bf16 or float32; for th
 
 _C.DATA = CfgNode()
 _C.DATA.PATH = ""  # a labelled folder that supplies DATASETS; set by --data
+_C.DATA.LEVEL = 1  # HRSC2016 in that folder: 1 is "ship", 2 the kinds of ship, 3 their types
+_C.DATA.CLASS_FIELD = ""  # GIS labels in that folder: the attribute that holds the class
+_C.DATA.UNREADABLE = 0.05  # share of training images that may be skipped as damaged; 0 stops at one
 _C.DATA.HOLD_OUT = 0.05  # share of training images kept for validation if there is no val split
 
 _C.INPUT = CfgNode()
 _C.INPUT.SCALE = 0.0  # resize factor in training and testing; 0 takes the weights' own, or else 1
 _C.INPUT.LONGER_SIDE = 0  # first resize each image to this longer side, px; 0 keeps its size
+_C.INPUT.RESOLUTION = 0.0  # resample rasters to this many m a pixel; 0 learns it; -1 never does
+_C.INPUT.BANDS = ()  # which bands to read, counting from 1; empty takes all but alpha
+_C.INPUT.DTYPE = ""  # the type of the values that the model takes; empty learns it, RANGE and more
+_C.INPUT.RANGE = (0.0, 255.0)  # the dark and the bright end of those values
+_C.INPUT.VALUE_RANGE = ()  # if given, these two values of a raster are stretched to RANGE
 
 _C.WINDOW = CfgNode()
 _C.WINDOW.SIZE = 1024  # side of the windows that cover a scene in testing, px
 _C.WINDOW.OVERLAP = 200  # px shared by neighbouring windows
 
 _C.AUGMENT = CfgNode()
-_C.AUGMENT.CROP = 1024  # side of a training window, px
+_C.AUGMENT.CROP = 1024  # side of a training window, px; 0 fits it and INPUT.SCALE to the labels
 _C.AUGMENT.SCALES = (1.0,)  # a window is cut at one of these scales
 _C.AUGMENT.JITTER = (1.0, 1.0)  # and a further factor from this range
 _C.AUGMENT.FLIP = True  # flips and quarter turns
@@ -72,6 +80,8 @@ _C.LOSS.BETA = 15.0  # GDELoss: how soon the gradient saturates
 _C.SOLVER = CfgNode()
 _C.SOLVER.OPTIMIZER = "adamw"  # adamw, sgd, or muon (with AdamW for what is not a hidden kernel)
 _C.SOLVER.MINUTES = 0.0  # wall time that sets SOLVER.MAX_ITER, unless 0; set by --minutes
+_C.SOLVER.ACCUMULATE = 1  # parts that each process splits its share of a batch into, to save memory
+_C.SOLVER.KEEP_CHECKPOINTS = 3  # periodic ones; the best and the final always stay
 _C.SOLVER.WARMUP = 0.03  # share of SOLVER.MAX_ITER over which the rate rises
 _C.SOLVER.DECAY = "cosine"  # cosine, exponential or steps (tenfold at 2/3 and 11/12)
 _C.SOLVER.FINAL_LR = 0.02  # cosine and exponential: the last rate, as a share of SOLVER.BASE_LR
@@ -86,6 +96,8 @@ _C.TEST.CANDIDATES = 20000  # most boxes that enter NMS from one window
 _C.TEST.NMS_THRESHOLD = 0.1  # a box goes when its IoU with a better one is above this
 _C.TEST.VOTING = False  # average each kept box with the close ones that it suppressed
 _C.TEST.DETECTIONS_PER_WINDOW = 5000  # most boxes that leave NMS; a cap that binds is logged
+_C.TEST.AUG_SCALES = (1.0,)  # with TEST.AUG.ENABLED: the scales whose results are fused
+_C.TEST.AUG_TURNS = True  # with TEST.AUG.ENABLED: all four quarter turns; TEST.AUG.FLIP mirrors
 _C.TEST.MASKED_BRANCHES = ""  # Surround-Net branches to silence, such as "ab"
 
 

@@ -15,3 +15,15 @@ class DataError(OrientError, ValueError):
 
 class WeightsError(OrientError, RuntimeError):
     """Weights are missing, unreadable, or belong to other classes or another model."""
+
+
+class ImageError(DataError):
+    """An image file is missing or damaged."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Training was told to stop by this signal, and has saved a checkpoint."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number

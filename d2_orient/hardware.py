@@ -1,8 +1,16 @@
-"""Choices that follow from the machine: device, precision and loader processes."""
+"""Choices that follow from the machine: device, precision, loader processes and memory."""
 
+import ctypes
 import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+
+from .errors import OrientError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def default_device() -> str:
@@ -29,3 +37,24 @@ def uses_bf16(device: torch.device, precision: str) -> bool:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """The context in which networks run."""
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks. Faulting in each feature map anew slows a CPU network."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 128 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Turns running out of memory into an error that says what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
+            error
+        ):
+            raise OrientError(f"out of memory: {advice}") from error
+        raise

@@ -1,6 +1,7 @@
 """Making a config from a YAML file, a user's overrides and a checkpoint."""
 
 import difflib
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from .errors import ConfigError
 # As MODEL.WEIGHTS: tensors will be loaded, so nothing is downloaded, but they need not all fit.
 LOADED_BY_CALLER = "<loaded by the caller>"
 
-_FROM_WEIGHTS = ("ORIENT.CLASSES", "ORIENT.WINDOW.", "ORIENT.INPUT.", "MODEL.PIXEL_")
+_FROM_WEIGHTS = ("ORIENT.CLASSES", "ORIENT.WINDOW.", "ORIENT.INPUT.")
+_EMPTY_LISTS = {"ORIENT.CLASSES": "", "ORIENT.INPUT.BANDS": 0, "ORIENT.INPUT.VALUE_RANGE": 0.0}
 
 _Rule = tuple[str, Callable[[Any], bool]]
 
@@ -23,17 +25,24 @@ def _one_of(*choices: str) -> _Rule:
     return " or ".join(choices), lambda value: value in choices
 
 
+def _rises(pair: Sequence[float]) -> bool:
+    return len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf
+
+
 _SHARE: _Rule = ("between 0 and 1", lambda value: 0 <= value <= 1)
 _POSITIVE: _Rule = ("positive", lambda value: value > 0)
 _NOT_NEGATIVE: _Rule = ("0 or more", lambda value: value >= 0)
 _FACTORS: _Rule = ("positive numbers", lambda values: len(values) > 0 and min(values) > 0)
 _RULES: dict[str, _Rule] = {
-    "INPUT.FORMAT": _one_of("RGB"),
     "SOLVER.IMS_PER_BATCH": _POSITIVE,
-    "SOLVER.MAX_ITER": _POSITIVE,
+    "SOLVER.MAX_ITER": _NOT_NEGATIVE,
     "ORIENT.PRECISION": _one_of("auto", "bf16", "float32"),
     "ORIENT.DATA.HOLD_OUT": ("between 0 and 0.5", lambda value: 0 <= value <= 0.5),
+    "ORIENT.DATA.LEVEL": ("1, 2 or 3", lambda value: value in (1, 2, 3)),
     "ORIENT.INPUT.SCALE": _NOT_NEGATIVE,
+    "ORIENT.INPUT.BANDS": ("numbers from 1", lambda values: min(values, default=1) > 0),
+    "ORIENT.INPUT.RANGE": ("two rising numbers", _rises),
+    "ORIENT.INPUT.VALUE_RANGE": ("two rising numbers", lambda pair: not pair or _rises(pair)),
     "ORIENT.INPUT.LONGER_SIDE": _NOT_NEGATIVE,
     "ORIENT.MATCHER.ALPHA": _POSITIVE,
     "ORIENT.MATCHER.IOU_THRESHOLDS": (
@@ -42,7 +51,7 @@ _RULES: dict[str, _Rule] = {
     ),
     "ORIENT.LOSS.BETA": _POSITIVE,
     "ORIENT.WINDOW.OVERLAP": _NOT_NEGATIVE,
-    "ORIENT.AUGMENT.CROP": ("64 or more", lambda value: value >= 64),
+    "ORIENT.AUGMENT.CROP": ("64 or more, or 0", lambda value: value >= 64 or value == 0),
     "ORIENT.AUGMENT.SCALES": _FACTORS,
     "ORIENT.AUGMENT.JITTER": (
         "two positive numbers",
@@ -52,10 +61,14 @@ _RULES: dict[str, _Rule] = {
     "ORIENT.SOLVER.OPTIMIZER": _one_of("adamw", "muon", "sgd"),
     "ORIENT.SOLVER.DECAY": _one_of("cosine", "exponential", "steps"),
     "ORIENT.SOLVER.MINUTES": _NOT_NEGATIVE,
+    "ORIENT.SOLVER.ACCUMULATE": _POSITIVE,
+    "ORIENT.SOLVER.KEEP_CHECKPOINTS": ("2 or more", lambda value: value >= 2),
+    "ORIENT.DATA.UNREADABLE": _SHARE,
     "ORIENT.SOLVER.WARMUP": _SHARE,
     "ORIENT.SOLVER.AVERAGE": _SHARE,
     "ORIENT.SOLVER.CLIP_NORM": _POSITIVE,
     "ORIENT.TEST.SCALES": _FACTORS,
+    "ORIENT.TEST.AUG_SCALES": _FACTORS,
     "ORIENT.TEST.SCORE_THRESHOLD": _SHARE,
     "ORIENT.TEST.NMS_THRESHOLD": _SHARE,
     "ORIENT.TEST.CANDIDATES": _POSITIVE,
@@ -85,7 +98,25 @@ def load_config(
         }
     elif config is None:
         raise ConfigError("give a config file, weights, or both")
-    return completed(build_config(settings | overrides))
+    return completed(build_config(overlaid(settings, overrides)))
+
+
+def overlaid(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys with `changes` made. A new batch size takes the rate and the steps with it.
+
+    The rate follows it in proportion for SGD and by its root otherwise, unless `changes` set it.
+    """
+    batch, rate, steps = "SOLVER.IMS_PER_BATCH", "SOLVER.BASE_LR", "SOLVER.MAX_ITER"
+    merged = settings | changes
+    if batch in settings and batch in changes:
+        old, new = (_like(1, source[batch], batch) for source in (settings, changes))
+        if min(old, new) > 0 and old != new:
+            power = 1 if merged.get("ORIENT.SOLVER.OPTIMIZER") == "sgd" else 0.5
+            if rate in settings and rate not in changes:
+                merged[rate] = _like(1.0, settings[rate], rate) * (new / old) ** power
+            if steps in settings and steps not in changes:
+                merged[steps] = math.ceil(_like(1, settings[steps], steps) * old / new)
+    return merged
 
 
 def build_config(settings: dict[str, Any]) -> CfgNode:
@@ -117,10 +148,27 @@ def completed(cfg: CfgNode) -> CfgNode:
     if cfg.MODEL.WEIGHTS not in ("", LOADED_BY_CALLER):
         contents = checkpoint.read(cfg.MODEL.WEIGHTS, lazily=True)
         orient.CLASSES = orient.CLASSES or tuple(contents["classes"])
-        orient.INPUT.SCALE = orient.INPUT.SCALE or contents["config"]["ORIENT.INPUT.SCALE"]
+        adopt_input(cfg, contents)
         checkpoint.verify(contents, cfg, cfg.MODEL.WEIGHTS)
     _validate(cfg)
     return cfg
+
+
+def normalise_by(cfg: CfgNode, mean: list[float], std: list[float]) -> None:
+    """Set the model's bands. Any ``INPUT.FORMAT`` but RGB has ``DefaultPredictor`` keep their order."""
+    cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = mean, std
+    if len(mean) != 3:
+        cfg.INPUT.FORMAT = "BGR"
+
+
+def adopt_input(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
+    """Give `cfg` a checkpoint's normalisation, and what it leaves open of ``ORIENT.INPUT``."""
+    keys, defaults = cfg.ORIENT.INPUT, get_cfg().ORIENT.INPUT
+    normalise_by(cfg, contents["pixel_mean"], contents["pixel_std"])
+    for key in "SCALE", "RESOLUTION", "BANDS", "DTYPE", "RANGE":
+        if keys[key] == defaults[key]:
+            stored = contents["config"].get(f"ORIENT.INPUT.{key}", defaults[key])
+            keys[key] = _like(defaults[key], stored, f"ORIENT.INPUT.{key}")
 
 
 def _shipped_folder() -> Path:
@@ -156,7 +204,7 @@ def read_config_file(config: str | Path, _children: tuple[Path, ...] = ()) -> di
         raise ConfigError(f"{path} holds no config keys")
     base = loaded.pop("_BASE_", None)
     inherited = {} if base is None else read_config_file(str(base), (*_children, path))
-    return inherited | checkpoint.flatten(loaded)
+    return overlaid(inherited, checkpoint.flatten(loaded))
 
 
 def parse_overrides(opts: Sequence[Any]) -> dict[str, Any]:
@@ -175,7 +223,10 @@ def _like(default: Any, value: Any, key: str) -> Any:
     if isinstance(default, tuple | list):
         items = value if isinstance(value, tuple | list) else [value]
         if key.startswith("ORIENT."):
-            items = [_like(default[0], item, key) if default else str(item) for item in items]
+            kind = default[0] if default else _EMPTY_LISTS[key]
+            items = [
+                str(item) if isinstance(kind, str) else _like(kind, item, key) for item in items
+            ]
         return type(default)(items)
     if isinstance(default, float) and type(value) is int:
         return float(value)
@@ -189,5 +240,7 @@ def _validate(cfg: CfgNode) -> None:
     for key, (wanted, holds) in _RULES.items():
         if not holds(values[key]):
             raise ConfigError(f"{key} must be {wanted}, not {values[key]!r}")
+    if len(cfg.MODEL.PIXEL_MEAN) == 3 and cfg.INPUT.FORMAT != "RGB":
+        raise ConfigError(f"INPUT.FORMAT must be RGB, not {cfg.INPUT.FORMAT!r}")
     if cfg.ORIENT.WINDOW.OVERLAP >= cfg.ORIENT.WINDOW.SIZE:
         raise ConfigError("ORIENT.WINDOW.OVERLAP must be less than ORIENT.WINDOW.SIZE")

@@ -2,12 +2,16 @@
 
 import cv2
 import numpy as np
+import pytest
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import Instances, RotatedBoxes
+from oracles import corners
 
 import d2_orient
+from d2_orient.cli import main
 from d2_orient.modeling.targets import Targets
+from d2_orient.tiling import Detections
 
 OFFLINE = ["ORIENT.BACKBONE.PRETRAINED", False]
 QUICK = [*OFFLINE, "SEED", 0, "ORIENT.AUGMENT.CROP", 64, "SOLVER.IMS_PER_BATCH", 2]
@@ -88,3 +92,45 @@ def largest_tensor(call):
     with Watch():
         call()
     return max(sizes)
+
+
+def command(*words):
+    main(list(map(str, words)))
+
+
+def refusal(capsys, *words):
+    """The message of a command that must fail."""
+    with pytest.raises(SystemExit) as stop:
+        command(*words)
+    assert stop.value.code == 1
+    return capsys.readouterr().err
+
+
+def painted(boxes, height, width):
+    """A black scene whose objects are white, with exact edges."""
+    pixels = np.zeros((height, width, 3), np.uint8)
+    for box in boxes:
+        points = np.round((corners(box) - 0.5) * 16).astype(np.int32)
+        cv2.fillPoly(pixels, [points], (255,) * 3, shift=4)
+    return pixels
+
+
+def find_blobs(windows):
+    """A perfect detector for `painted` scenes: it returns just what it sees, cut or whole."""
+    results = []
+    for pixels in windows:
+        mask = (pixels[..., 0] > 127).astype(np.uint8)
+        outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        rectangles = map(cv2.minAreaRect, outlines)
+        rows = [(x + 0.5, y + 0.5, w, h, -angle) for (x, y), (w, h), angle in rectangles if w * h]
+        boxes = d2_orient.geometry.canonical(torch.tensor(rows).view(-1, 5))
+        results.append(
+            Detections(boxes, torch.full((len(rows),), 0.99), torch.zeros(len(rows)).long())
+        )
+    return results
+
+
+def resuming(cfg):
+    trainer = d2_orient.Trainer(cfg)
+    trainer.resume_or_load()
+    return trainer

@@ -1,89 +1,46 @@
-"""The sub-commands and their flags."""
+"""Running the command that the arguments name, and ending it with one message if it fails."""
 
 import argparse
-import math
+import functools
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-import torch
-from detectron2.engine import launch
-
-from .. import IMPORTED_AT
-from ..errors import OrientError
-from ..workflows import demo, train
+from .. import IMPORTED_AT, distributed, hardware
+from ..data.formats import Options
+from ..errors import DataError, OrientError, Stopped
+from ..workflows import check, convert, demo, evaluate, export, predict, train
+from ..workflows.logs import logging_to
+from .arguments import parse
 
 
 def main(argv: Sequence[str] | None = None, started: float = IMPORTED_AT) -> None:
     """Run a command. An error that the user can put right ends it with one message."""
-    parser = _parser()
-    args, rest = parser.parse_known_args(argv)
-    if rest:  # KEY VALUE pairs on both sides of a flag
-        if "opts" not in args or any(word.startswith("--") for word in rest):
-            parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        args.opts += rest
+    args = parse(argv)
     args.started = started
+    hardware.keep_freed_memory()
+    _guarded(_COMMANDS[args.command], args)
+
+
+def _guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     try:
-        args.run(args)
+        command(args)
     except (OrientError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except Stopped as stop:
+        raise SystemExit(128 + stop.number) from None
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         raise SystemExit(130) from None
 
 
-def _minutes(text: str) -> float:
-    if not 0 < (value := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError("must be a positive number")
-    return value
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="d2-orient", description="Find rotated objects in aerial and satellite images."
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    command = commands.add_parser("train", help="train a detector, or score one with --eval-only")
-    command.set_defaults(run=_train)
-    add = command.add_argument
-    add(
-        "--config-file",
-        required=True,
-        metavar="FILE",
-        help="a YAML file, or a shipped config's name",
-    )
-    add("--data", metavar="PATH", help="a labelled folder, in place of the config's data sets")
-    add("--minutes", type=_minutes, metavar="N", help="fit the whole run into this wall time")
-    add("--resume", action="store_true", help="continue from the last checkpoint in OUTPUT_DIR")
-    add("--eval-only", action="store_true", help="only score MODEL.WEIGHTS")
-    add("--num-gpus", type=int, default=1, metavar="N", help="GPUs on each machine")
-    add("--num-machines", type=int, default=1, metavar="N")
-    add("--machine-rank", type=int, default=0, metavar="N")
-    add("--dist-url", default="auto", metavar="URL", help="where several machines meet")
-    add("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
-
-    command = commands.add_parser("demo", help="train and score on generated scenes; no download")
-    command.set_defaults(run=_demo)
-    add = command.add_argument
-    add(
-        "--output",
-        type=Path,
-        default=Path("output/demo"),
-        metavar="DIR",
-        help="default: %(default)s",
-    )
-    add("--minutes", type=_minutes, default=demo.MINUTES, metavar="N", help="default: %(default)s")
-    return parser
-
-
 def _train(args: argparse.Namespace) -> None:
-    if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
-        raise OrientError(
-            f"--num-gpus is {args.num_gpus}, but PyTorch sees {torch.cuda.device_count()}"
-        )
-    launch(_train_here, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (args,))
+    if args.num_gpus * args.num_machines == 1:
+        with distributed.joined(gradients=True):
+            _train_here(args)
+    else:
+        task = functools.partial(_guarded, _train_here, args)
+        distributed.launch(task, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
 
 
 def _train_here(args: argparse.Namespace) -> None:
@@ -98,7 +55,64 @@ def _train_here(args: argparse.Namespace) -> None:
     )
 
 
+@logging_to()
+def _predict(args: argparse.Namespace) -> None:
+    flags = {
+        "ORIENT.INPUT.BANDS": args.bands,
+        "ORIENT.INPUT.VALUE_RANGE": args.value_range,
+        "TEST.AUG.ENABLED": args.tta,
+    }
+    predict.predict(
+        args.model,
+        args.inputs,
+        args.output,
+        score_threshold=args.score_threshold,
+        preview=args.preview,
+        runtime=args.runtime,
+        opts=[word for pair in flags.items() if pair[1] for word in pair] + args.opts,
+    )
+
+
+def _options(args: argparse.Namespace) -> Options:
+    return Options(args.level, args.class_field)
+
+
+@logging_to()
+def _evaluate(args: argparse.Namespace) -> None:
+    evaluate.evaluate(
+        args.labels, args.detections, _options(args), args.split, args.json, args.report
+    )
+
+
+@logging_to()
+def _check(args: argparse.Namespace) -> None:
+    if errors := check.check(args.path, _options(args), args.json, args.preview)["errors"]:
+        raise DataError("\n  ".join([f"{len(errors)} files cannot be read:", *errors]))
+
+
+@logging_to()
+def _convert(args: argparse.Namespace) -> None:
+    convert.convert(args.path, args.to, args.output, _options(args))
+
+
+@logging_to()
+def _export(args: argparse.Namespace) -> None:
+    export.export(args.model, args.output)
+
+
 def _demo(args: argparse.Namespace) -> None:
     (result,) = demo.demo(args.output, args.minutes, args.started).values()
     print(f"\nAP50 on unseen generated scenes: {result['bbox']['AP50_voc12']:.1f} (VOC12)")
-    print(f"Picture: {args.output / 'detections.png'}\nModel:   {args.output / 'model_final.pth'}")
+    for label, name in demo.RESULTS.items():
+        print(f"{label + ':':9}{args.output / name}")
+
+
+_COMMANDS = {
+    "train": _train,
+    "predict": _predict,
+    "evaluate": _evaluate,
+    "check": _check,
+    "convert": _convert,
+    "export": _export,
+    "demo": _demo,
+}

@@ -1,18 +1,22 @@
 """Cutting one randomly turned, scaled and tinted crop from a scene, as a single affine warp."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
-from ..tiling import fit_factor
+from ..tiling import Pixels, Resize, warp
+from .rasters import Bands
 from .records import Scene
 
 _MIRRORS = [np.diag([x, y]) for x in (1.0, -1.0) for y in (1.0, -1.0)]
 _SYMMETRIES = _MIRRORS + [mirror[::-1] for mirror in _MIRRORS]  # every flip and quarter turn
 _UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
+
+Tones = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,21 +36,10 @@ class Warp:
         return centres @ linear.T + self.shift + spokes
 
     def pixels(
-        self, image: np.ndarray, size: np.ndarray, tones: np.ndarray | None, fill: tuple[float, ...]
+        self, image: Pixels, size: np.ndarray, tones: Tones, fill: tuple[float, ...]
     ) -> np.ndarray:
-        """The crop of this (width, height). Only the part of `image` under it is touched."""
-        linear = self.turn @ self.base
-        seen = (_UNIT_SQUARE * size - self.shift) @ np.linalg.inv(linear).T
-        limits = np.array(image.shape[1::-1])
-        x0, y0 = (seen.min(0) - 2).clip(0, limits - 1).astype(int)
-        x1, y1 = (seen.max(0) + 3).clip(1, limits).astype(int)
-        source = np.asarray(image[y0:y1, x0:x1])
-        if tones is not None:
-            source = cv2.LUT(source, tones)
-        # Labels put a pixel's centre at 0.5; OpenCV puts it at 0.
-        shift = linear @ (x0 + 0.5, y0 + 0.5) + self.shift - 0.5
-        matrix = np.column_stack([linear, shift])
-        return cv2.warpAffine(source, matrix, (int(size[0]), int(size[1])), borderValue=fill)
+        """The crop of this (width, height)."""
+        return warp(image, self.turn @ self.base, self.shift, size, fill, tones)
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Augmentation:
     """Draws warps and tone curves. The fields are the keys of ``ORIENT.AUGMENT``."""
 
     scales: tuple[float, ...] = (1.0,)
-    longer_side: int = 0
+    resize: Resize = field(default_factory=Resize)
     jitter: tuple[float, float] = (1.0, 1.0)
     flip: bool = False
     rotate: float = 0.0
@@ -67,8 +60,8 @@ class Augmentation:
         """A crop of this (width, height), holding one of the scene's objects or lying anywhere."""
         low, high = self.jitter
         scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
-        scale *= fit_factor(scene.height, scene.width, self.longer_side)
-        base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0]
+        factors = self.resize.factors(scene.height, scene.width, scene.pixel_size)
+        base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0] * factors
         angle = rng.uniform(-math.pi, math.pi) if rng.random() < self.rotate else 0.0
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         if on_object and len(scene.quads):
@@ -82,10 +75,19 @@ class Augmentation:
         start, end = outline.min(0), outline.max(0)
         return Warp(base, turn, np.round(place * (size - (end - start)) - start))
 
-    def tones(self, rng: np.random.Generator) -> np.ndarray | None:
-        """A look-up table for `Warp.pixels` that jitters gain, gamma and tint."""
+    def tones(self, bands: Bands, rng: np.random.Generator) -> Tones:
+        """A function of pixels that jitters their gain, gamma and tint."""
         if not self.color:
-            return None
-        factors = np.exp(rng.uniform(-self.color, self.color, 5))
-        curve = _LEVELS ** factors[0] * factors[1] * factors[2:] ** 0.25
-        return (curve * 255 + 0.5).clip(0, 255).astype(np.uint8)
+            return np.asarray
+        factors = np.exp(rng.uniform(-self.color, self.color, 2 + len(bands.mean)))
+        gamma, gains = float(factors[0]), (factors[1] * factors[2:] ** 0.25).astype(np.float32)
+        low, high = bands.range
+
+        def toned(pixels: np.ndarray) -> np.ndarray:
+            if pixels.dtype == np.uint8:
+                table = (_LEVELS**gamma * gains * 255 + 0.5).clip(0, 255).astype(np.uint8)
+                return np.atleast_3d(cv2.LUT(np.asarray(pixels), table))
+            shares = (pixels - low) / (high - low)
+            return np.copysign(abs(shares) ** gamma, shares) * (gains * (high - low)) + low
+
+        return toned

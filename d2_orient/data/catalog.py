@@ -1,9 +1,7 @@
 """Data sets in Detectron2's ``DatasetCatalog`` and ``MetadataCatalog``."""
 
 import functools
-import logging
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,21 +12,29 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ..errors import DataError
 from .formats import dota, hrsc, read_dataset, ucas_aod
 from .formats.assembly import assemble
+from .formats.folders import Folder
+from .formats.listing import Options
 from .records import Dataset, Record, Scene
-
-logger = logging.getLogger(__name__)
-
-_PLACES_SHOWN = 3
+from .summary import log_summary
 
 
-def register_dataset(name: str, path: str | Path, classes: Sequence[str] | str = ()) -> list[str]:
+def register_dataset(
+    name: str,
+    path: str | Path,
+    classes: Sequence[str] | str = (),
+    *,
+    level: int = 1,
+    class_field: str = "",
+) -> list[str]:
     """Register each split of a labelled folder as ``<name>_<split>``, and return those names.
 
     The format is recognised from the folder. `classes` fixes the class list and its order.
+    `level` is HRSC2016's, from 1 to 3, and `class_field` the attribute of GIS labels to read.
     Registering a name again replaces it.
     """
-    dataset = read_dataset(path, [classes] if isinstance(classes, str) else classes)
-    _report(dataset, path)
+    classes = [classes] if isinstance(classes, str) else classes
+    dataset = read_dataset(path, classes, Options(level, class_field)).with_images()
+    log_summary(dataset, path)
     splits = {f"{name}_{split}": scenes for split, scenes in dataset.splits.items()}
     for split, scenes in splits.items():
         register_scenes(split, scenes, dataset.classes)
@@ -80,35 +86,30 @@ def classes_of(name: str) -> tuple[str, ...]:
     return (classes,) if isinstance(classes, str) else tuple(classes)
 
 
-def _report(dataset: Dataset, path: str | Path) -> None:
-    sizes = (
-        f"{split} {len(scenes)} images, {sum(len(scene.quads) for scene in scenes)} objects"
-        for split, scenes in dataset.splits.items()
-    )
-    logger.info("%s, in %s layout: %s", path, dataset.format, "; ".join(sizes))
-    places = defaultdict(list)
-    for problem in dataset.problems:
-        places[problem.kind].append(problem.place)
-    for kind, found in places.items():
-        more = ", ..." if len(found) > _PLACES_SHOWN else ""
-        logger.warning("%d x %s: %s%s", len(found), kind, ", ".join(found[:_PLACES_SHOWN]), more)
+def classes_of_all(names: Sequence[str]) -> tuple[str, ...]:
+    """The class names of several registered data sets, in order of appearance."""
+    return tuple(dict.fromkeys(label for name in names for label in classes_of(name)))
 
 
 @functools.cache
-def _read_built_in(root: Path, module: ModuleType, *version: str) -> Dataset:
-    if not (root.is_dir() and module.recognises(root)):
+def _read_built_in(root: Path, module: ModuleType, version: str | None) -> Dataset:
+    folder = Folder(root)
+    if not (root.is_dir() and module.recognises(folder)):
         raise DataError(
             f"{module.NAME} was expected in {root}, as {module.LAYOUT}. Put it there, set "
             "DETECTRON2_DATASETS to the folder that holds it, or name your own with --data."
         )
-    dataset = assemble(module.NAME, module.read(root, *version))
-    _report(dataset, root)
+    listing = module.read(folder, Options(version=version))
+    dataset = assemble(module.NAME, listing).whole().with_images()
+    log_summary(dataset, root)
     return dataset
 
 
-def _built_in_scenes(split: str, folder: str, module: ModuleType, *version: str) -> list[Scene]:
+def _built_in_scenes(
+    split: str, folder: str, module: ModuleType, version: str | None = None
+) -> list[Scene]:
     root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().resolve() / folder
-    splits = _read_built_in(root, module, *version).splits
+    splits = _read_built_in(root, module, version).splits
     if split in splits:
         return splits[split]
     # HRSC2016's Train folder is its trainval split.

@@ -1,12 +1,16 @@
 """Generated aerial-like scenes, for the demo and for tests: a coast with ships, cars and planes."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
 from .. import geometry
+from ..extras import require
 from .formats import dota
 from .formats.listing import Label
 
@@ -114,4 +118,34 @@ def write_dataset(root: Path, counts: dict[str, int], size: int = 512) -> None:
             pixels, labels = generate_scene(np.random.default_rng([seed, index]), size)
             name = f"{split}_{index:03d}"
             cv2.imencode(".png", pixels[..., ::-1])[1].tofile(images / f"{name}.png")
-            dota.write(label_files / f"{name}.txt", labels)
+            dota.write_labels(label_files / f"{name}.txt", labels)
+
+
+def generate_mosaic(
+    rng: np.random.Generator, count: int, size: int = 512
+) -> tuple[np.ndarray, list[Label]]:
+    """A large scene of `count` by `count` generated ones, and its labels."""
+    pixels, labels = np.empty((count * size, count * size, 3), np.uint8), []
+    for y, x in itertools.product(range(0, count * size, size), repeat=2):
+        pixels[y : y + size, x : x + size], own = generate_scene(rng, size)
+        labels += [a._replace(outline=np.add(a.outline, [x, y] * 4).tolist()) for a in own]
+    return pixels, labels
+
+
+def write_geotiff(
+    path: Path,
+    pixels: np.ndarray,
+    transform: Sequence[float] = (0.5, 0, 500_000, 0, -0.5, 6_000_000),
+    crs: str = "EPSG:32631",
+    **profile: Any,
+) -> None:
+    """Write ``[H, W, bands]`` pixels as a tiled GeoTIFF, by default at 0.5 m in the North Sea."""
+    rasterio = require("rasterio")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    height, width, count = pixels.shape
+    grid = rasterio.Affine(*transform)
+    profile = {"tiled": True, "compress": "deflate"} | profile
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, crs, grid, pixels.dtype, **profile
+    ) as file:
+        file.write(pixels.transpose(2, 0, 1))

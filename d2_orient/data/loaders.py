@@ -1,7 +1,8 @@
-"""Streams of model inputs for training and for scoring."""
+"""The stream of training batches."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import signal
+from collections.abc import Callable, Generator
 from typing import Any
 
 import cv2
@@ -11,7 +12,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..errors import OrientError
 from .mapper import RotatedDatasetMapper, Sample
-from .records import Scene
 
 
 class _Batches(Dataset):
@@ -31,24 +31,10 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _single_threaded(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
     cv2.setNumThreads(0)
-
-
-def _stream(
-    make: Callable[[Any], list[Sample]], keys: Iterable[Any], workers: int
-) -> Generator[list[Sample], None, None]:
-    for batch in DataLoader(
-        _Batches(make),
-        batch_size=None,
-        sampler=keys,
-        num_workers=workers,
-        collate_fn=_unchanged,
-        worker_init_fn=_single_threaded,
-    ):
-        if isinstance(batch, OrientError):
-            raise batch
-        yield batch
+    for number in signal.SIGINT, signal.SIGTERM:  # the trainer saves first, then ends its workers
+        signal.signal(number, signal.SIG_IGN)
 
 
 class TrainingWindows:
@@ -70,23 +56,14 @@ class TrainingWindows:
 
     def starting_at(self, step: int) -> Generator[list[Sample], None, None]:
         """The batches from `step` on."""
-        return _stream(self.batch, itertools.count(step), self.workers)
-
-
-class WholeScenes:
-    """This process's share of some scenes, each whole, in batches of one."""
-
-    def __init__(self, scenes: Sequence[Scene], workers: int) -> None:
-        share = scenes[comm.get_rank() :: comm.get_world_size()]
-        self.records = [{"file_name": str(s.image), "image_id": s.name} for s in share]
-        self.mapper = RotatedDatasetMapper(is_train=False)
-        self.workers = min(workers, len(share) // 16)
-
-    def _batch(self, index: int) -> list[Sample]:
-        return [self.mapper(self.records[index])]
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __iter__(self) -> Iterator[list[Sample]]:
-        return _stream(self._batch, range(len(self)), self.workers)
+        for batch in DataLoader(
+            _Batches(self.batch),
+            batch_size=None,
+            sampler=itertools.count(step),
+            num_workers=self.workers,
+            collate_fn=_unchanged,
+            worker_init_fn=_start_worker,
+        ):
+            if isinstance(batch, OrientError):
+                raise batch
+            yield batch

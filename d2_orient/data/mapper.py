@@ -11,9 +11,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.structures import Instances, RotatedBoxes
 
 from .. import geometry
+from ..errors import ImageError
+from ..tiling import Resize
 from .augmentation import Augmentation
-from .catalog import classes_of
-from .rasters import DecodedImages, read_image
+from .catalog import classes_of_all
+from .fitting import SMALLEST_CROP
+from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
 from .splits import labelled_scenes
 
@@ -21,6 +24,7 @@ Sample = dict[str, Any]  # one input of a model
 Tile = tuple[int, int, int, int]  # x0, y0, x1, y1 of one crop in a window
 
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
+_TRIES = 50  # for a scene whose image can be read
 
 
 class RotatedDatasetMapper:
@@ -28,9 +32,10 @@ class RotatedDatasetMapper:
 
     In testing that is the whole image. In training it is one augmented window, with
 
-    - ``image``: ``Tensor[3, H, W]``, 8-bit RGB;
+    - ``image``: ``Tensor[bands, H, W]``, 8-bit or else float32;
     - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped) and ``gt_classes``;
-    - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background.
+    - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background;
+    - ``unreadable``: the errors of the damaged images that other scenes have stood in for.
     """
 
     @configurable
@@ -44,7 +49,7 @@ class RotatedDatasetMapper:
         mosaic: float = 0.0,
         min_visible: float = 0.7,
         upright_classes: Sequence[int] = (),
-        fill: Sequence[float] = (0, 0, 0),
+        bands: Bands | None = None,
         images: DecodedImages | None = None,
     ) -> None:
         """`scenes` fill the other parts of a mosaic; `images` keeps them decoded."""
@@ -55,8 +60,9 @@ class RotatedDatasetMapper:
         self.mosaic = mosaic
         self.min_visible = min_visible
         self.upright_classes = np.array(upright_classes, np.int64)
-        self.fill = tuple(fill)
-        self.images = images or DecodedImages()
+        self.bands = bands or Bands()
+        self.images = images or DecodedImages(bands=self.bands)
+        self._unreadable: dict[Path, str] = {}
         # A crop placed anywhere picks its scene by area. One placed on an object favours crowded
         # scenes, but less than in proportion, since it will hold several of their objects.
         self.by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
@@ -68,18 +74,22 @@ class RotatedDatasetMapper:
     ) -> dict[str, Any]:
         """Without `scenes`, mosaics draw on ``DATASETS.TRAIN``."""
         if not is_train:
-            return {"is_train": False}
+            return {"is_train": False, "bands": Bands.from_config(cfg)}
         keys, names = cfg.ORIENT.AUGMENT, cfg.DATASETS.TRAIN
-        classes = cfg.ORIENT.CLASSES or (classes_of(names[0]) if names else ())
+        classes = cfg.ORIENT.CLASSES or classes_of_all(names)
         if scenes is None:
-            scenes = labelled_scenes(names, classes) if keys.MOSAIC else ()
+            scenes = (
+                [scene for scene in labelled_scenes(names, classes) if scene.has_image]
+                if keys.MOSAIC
+                else ()
+            )
         upright = {name.casefold() for name in keys.UPRIGHT_CLASSES}
         return {
             "is_train": True,
-            "crop": keys.CROP,
+            "crop": keys.CROP or SMALLEST_CROP,
             "augmentation": Augmentation(
-                scales=tuple(scale * (cfg.ORIENT.INPUT.SCALE or 1) for scale in keys.SCALES),
-                longer_side=cfg.ORIENT.INPUT.LONGER_SIDE,
+                scales=tuple(keys.SCALES),
+                resize=Resize.from_config(cfg),
                 jitter=keys.JITTER,
                 flip=keys.FLIP,
                 rotate=keys.ROTATE,
@@ -90,7 +100,7 @@ class RotatedDatasetMapper:
             "mosaic": keys.MOSAIC,
             "min_visible": keys.MIN_VISIBLE,
             "upright_classes": [i for i, name in enumerate(classes) if name.casefold() in upright],
-            "fill": cfg.MODEL.PIXEL_MEAN,
+            "bands": Bands.from_config(cfg),
         }
 
     def __call__(self, record: Record) -> Sample:
@@ -99,7 +109,10 @@ class RotatedDatasetMapper:
         if self.is_train:
             rng = np.random.default_rng(np.random.randint(2**31))
             return source | self.windows([rng], Scene.from_record(record))[0]
-        return source | _as_sample(read_image(Path(record["file_name"])))
+        raster = open_raster(Path(record["file_name"]))
+        return (
+            source | _as_sample(self.bands.view(raster)[:, :]) | {"pixel_size": raster.pixel_size}
+        )
 
     def windows(
         self, rngs: Sequence[np.random.Generator], first: Scene | None = None
@@ -108,7 +121,10 @@ class RotatedDatasetMapper:
 
         Its first crop is of `first`, if given; the others are of any of the mapper's scenes.
         """
-        canvases = np.empty((len(rngs), self.crop, self.crop, 3), np.uint8)
+        dtype = (
+            np.uint8 if self.bands.dtype == "uint8" and not self.bands.value_range else np.float32
+        )
+        canvases = np.empty((len(rngs), self.crop, self.crop, len(self.bands.mean)), dtype)
         parts = []
         for slot, rng in enumerate(rngs):
             for number, tile in enumerate(self._tiles(rng)):
@@ -134,7 +150,9 @@ class RotatedDatasetMapper:
                 gt_classes=torch.from_numpy(classes[own]),
             )
             labels = {"instances": instances, "ignore": torch.from_numpy(ignore[slot].view(bool))}
-            samples.append(_as_sample(canvas) | labels)
+            samples.append(
+                _as_sample(canvas) | labels | {"unreadable": [*self._unreadable.values()]}
+            )
         return samples
 
     def _tiles(self, rng: np.random.Generator) -> list[Tile]:
@@ -155,10 +173,18 @@ class RotatedDatasetMapper:
         x0, y0, x1, y1 = tile
         size = np.array([x1 - x0, y1 - y0])
         on_object = rng.random() < self.augmentation.on_object
-        scene = scene or self._pick(rng, on_object)
-        warp = self.augmentation.warp(scene, size, on_object, rng)
-        tones = self.augmentation.tones(rng)
-        canvas[y0:y1, x0:x1] = warp.pixels(self.images[scene.image], size, tones, self.fill)
+        for tries_left in reversed(range(1 if scene else _TRIES)):
+            shown = scene or self._pick(rng, on_object)
+            warp = self.augmentation.warp(shown, size, on_object, rng)
+            tones = self.augmentation.tones(self.bands, rng)
+            try:
+                pixels = warp.pixels(self.images[shown.image], size, tones, self.bands.mean)
+                break
+            except ImageError as error:
+                self._unreadable.setdefault(shown.image, str(error))
+                if not tries_left:
+                    raise
+        canvas[y0:y1, x0:x1], scene = pixels, shown
         quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
         near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
         return quads[near] + (x0, y0), scene.classes[near], scene.difficult[near]

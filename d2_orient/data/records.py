@@ -1,5 +1,6 @@
 """The record that every label format is read into."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from detectron2.structures import BoxMode
 
 from .. import geometry
 from ..errors import DataError
+from ..tiling import PixelSize
 
 Record = dict[str, Any]  # one image in Detectron2's data set format
 
@@ -20,11 +22,13 @@ class Problem(NamedTuple):
     kind: str
     file: Path
     line: int | None = None
+    item: str = ""  # what in the file is meant, where a line may not tell
 
     @property
     def place(self) -> str:
-        """The file, with the line if there is one."""
-        return f"{self.file}" if self.line is None else f"{self.file}:{self.line}"
+        """The file, with the line and the item if there are any."""
+        line = "" if self.line is None else f":{self.line}"
+        return f"{self.file}{line}" + (self.item and f" ({self.item})")
 
 
 @dataclass
@@ -39,6 +43,18 @@ class Scene:
     classes: np.ndarray  # [N] indices
     difficult: np.ndarray  # [N]; 1 is trained on but not scored, 2 and up is neither
     labelled: bool = True
+    pixel_size: PixelSize | None = None
+    damage: str = ""  # why its image cannot be opened, if it cannot
+
+    @property
+    def has_image(self) -> bool:
+        """False if its image is damaged or never came with the labels."""
+        return self.height > 0
+
+    def objects(self) -> Iterator[tuple[list[float], int, int]]:
+        """Each object's eight coordinates, class and ``difficult`` flag."""
+        columns = self.quads.reshape(-1, 8), self.classes, self.difficult
+        return zip(*(column.tolist() for column in columns), strict=True)
 
     def to_record(self) -> Record:
         """Detectron2's form. Each annotation also keeps its ``quad`` and ``difficult``."""
@@ -48,13 +64,14 @@ class Scene:
             "height": self.height,
             "width": self.width,
         }
+        if self.pixel_size:
+            record["pixel_size"] = self.pixel_size
         if self.labelled:
             boxes = geometry.polygons_to_boxes(torch.from_numpy(self.quads))
-            columns = boxes, self.classes, self.quads.reshape(-1, 8), self.difficult
             mode = BoxMode.XYWHA_ABS
             record["annotations"] = [
                 {"bbox": box, "bbox_mode": mode, "category_id": c, "quad": quad, "difficult": hard}
-                for box, c, quad, hard in zip(*(x.tolist() for x in columns), strict=True)
+                for box, (quad, c, hard) in zip(boxes.tolist(), self.objects(), strict=True)
             ]
         return record
 
@@ -74,6 +91,7 @@ class Scene:
                 [a.get("difficult", 2 * a.get("iscrowd", 0)) for a in annotations], np.int64
             ),
             labelled="annotations" in record,
+            pixel_size=record.get("pixel_size"),
         )
 
 
@@ -82,12 +100,8 @@ def _quad(annotation: dict[str, Any], image: str) -> list[float]:
         return annotation["quad"]
     if annotation.get("bbox_mode") != BoxMode.XYWHA_ABS:
         raise DataError(f"{image}: annotations need a 'bbox' in BoxMode.XYWHA_ABS, or a 'quad'")
-    return box_corners(annotation["bbox"])
-
-
-def box_corners(box: list[float]) -> list[float]:
-    """(cx, cy, w, h, angle) -> x1, y1, ..., x4, y4."""
-    return geometry.boxes_to_polygons(torch.tensor(box, dtype=torch.float64)).flatten().tolist()
+    box = torch.tensor(annotation["bbox"], dtype=torch.float64)
+    return geometry.boxes_to_polygons(box).flatten().tolist()
 
 
 @dataclass
@@ -98,3 +112,31 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
     problems: list[Problem]
+    errors: list[str]  # one for each file that cannot be read
+
+    @property
+    def scenes(self) -> list[Scene]:
+        """Each image once, though splits such as ``trainval`` repeat them."""
+        return list({s.image: s for split in self.splits.values() for s in split}.values())
+
+    @property
+    def difficult_objects(self) -> int:
+        """How many objects are flagged."""
+        return sum(int(np.count_nonzero(scene.difficult)) for scene in self.scenes)
+
+    def whole(self) -> "Dataset":
+        """Itself, if every file could be read."""
+        if others := len(self.errors[1:]):
+            more = f"{others} more files cannot be read: `d2-orient check` lists them"
+            raise DataError(f"{self.errors[0]}\n{more}")
+        if self.errors:
+            raise DataError(self.errors[0])
+        return self
+
+    def with_images(self) -> "Dataset":
+        """Itself, if it has images."""
+        if alone := next(
+            (scene for scene in self.scenes if not (scene.has_image or scene.damage)), None
+        ):
+            raise DataError(f"{alone.image.parent} has no image, and nor has any other label file")
+        return self

@@ -1,15 +1,14 @@
 """Choosing what to train on, and what to validate on when a data set has no ``val``."""
 
 import dataclasses
-import hashlib
 import random
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..errors import DataError
 from .catalog import classes_of, scenes_of
+from .copies import identical_groups
 from .records import Scene
 
 _FEWEST_TO_HOLD_OUT = 5  # with fewer distinct images, training needs them all
@@ -37,15 +36,9 @@ def hold_out(scenes: list[Scene], share: float) -> tuple[list[Scene], list[Scene
     """Split into (train, validation), the same way every time. Identical files stay together."""
     if not share:
         return scenes, []
-    sizes = [scene.image.stat().st_size for scene in scenes]
-    repeats = Counter(sizes)
-    copies = defaultdict(set)
-    for position, (scene, size) in enumerate(zip(scenes, sizes, strict=True)):
-        key = hashlib.sha1(scene.image.read_bytes()).digest() if repeats[size] > 1 else size
-        copies[key].add(position)
-    if len(copies) < _FEWEST_TO_HOLD_OUT:
+    groups = identical_groups([scene.image for scene in scenes])
+    if len(groups) < _FEWEST_TO_HOLD_OUT:
         return scenes, []
-    groups = list(copies.values())
     held = set().union(*random.Random(0).sample(groups, max(1, round(share * len(groups)))))
     kept = [scene for position, scene in enumerate(scenes) if position not in held]
     return kept, [scenes[position] for position in sorted(held)]

@@ -1,6 +1,7 @@
 """What happens between training steps: timing, progress and logs."""
 
 import logging
+import math
 import statistics
 import time
 from collections import deque
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 _PLAN_PERIOD = 10  # steps
 _WRITE_PERIOD = 20  # steps
 _LINE_PERIOD = 30  # seconds between progress lines in the log
-_CLOSING_SECONDS = 2.0  # for the last checkpoint, the pictures and leaving
+_CLOSING_SECONDS = 3.0  # for the last checkpoint, the pictures and leaving
 
 
 class Clock(HookBase):
@@ -112,9 +113,7 @@ class Reporter(HookBase):
             writer.close()
 
     def _status(self, done: int, total: int) -> str:
-        pace, loss = (
-            self.clock.pace,
-            self.trainer.storage.history("total_loss").median(_WRITE_PERIOD),
-        )
+        pace, history = self.clock.pace, self.trainer.storage.histories().get("total_loss")
+        loss = history.median(_WRITE_PERIOD) if history else math.nan
         left = timedelta(seconds=round((total - done + self.clock.closing_steps) * pace))
         return f"step {done}/{total}  loss {loss:.3f}  {1000 * pace:.0f} ms/step  {left} left"

@@ -1,13 +1,21 @@
 """The files of a run in ``OUTPUT_DIR``."""
 
+import logging
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 from detectron2.config import CfgNode
 from filelock import FileLock, Timeout
 
-from ..errors import OrientError
-from ..files import replacing
+from .. import checkpoint
+from ..errors import OrientError, WeightsError
+from ..files import remove_leftovers, replacing
+
+logger = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -23,29 +31,66 @@ class RunFolder:
         """Where the checkpoint ``model_<name>.pth`` goes."""
         return self.path / f"model_{name}.pth"
 
-    def last_checkpoint(self) -> Path | None:
-        """The checkpoint to resume from, if there is one."""
-        if not self._pointer.is_file():
-            return None
-        path = self.path / self._pointer.read_text().strip()
-        return path if path.is_file() else None
+    def _periodic(self) -> list[Path]:
+        numbered = (p for p in self.path.glob("model_*.pth") if p.stem[6:].isdecimal())
+        return sorted(numbered, key=lambda path: int(path.stem[6:]))
 
-    def mark_last(self, checkpoint: Path) -> None:
-        """Make `checkpoint` the one to resume from."""
+    def _resumable(self) -> list[Path]:
+        """Newest first. A finished run may have been resumed for longer."""
+        steps: dict[Path, float] = {path: int(path.stem[6:]) for path in self._periodic()}
+        if (final := self.checkpoint("final")).is_file():
+            try:
+                steps[final] = checkpoint.read(final, lazily=True)["iteration"] + 0.5
+            except WeightsError:
+                steps[final] = math.inf
+        return sorted(steps, key=steps.__getitem__, reverse=True)
+
+    def last_checkpoint(self) -> Path | None:
+        """The newest sound checkpoint to resume from, if there is any checkpoint."""
+        faults = []
+        for path in self._resumable():
+            try:
+                if "trainer" not in checkpoint.read(path):
+                    raise WeightsError(f"{path} holds no training state")
+            except WeightsError as error:
+                faults.append(str(error))
+                continue
+            if faults:
+                logger.warning("%s. Falling back to %s", ". ".join(faults), path.name)
+            return path
+        if faults:
+            raise WeightsError(f"{'. '.join(faults)}. There is no earlier one to resume from")
+        return None
+
+    def best_score(self) -> float:
+        """That of ``model_best.pth``, which may be newer than the last checkpoint."""
+        try:
+            return checkpoint.read(self.checkpoint("best"), lazily=True).get("score", -math.inf)
+        except WeightsError:
+            return -math.inf
+
+    def mark_last(self, path: Path, keep: int) -> None:
+        """Name `path` in Detectron2's ``last_checkpoint``, and prune all but `keep` periodic ones."""
         with replacing(self._pointer) as stream:
-            stream.write(checkpoint.name.encode())
+            stream.write(path.name.encode())
+        periodic = self._periodic()
+        # Any with a higher number are damaged ones that this run fell back from.
+        earlier = periodic[: periodic.index(path) + 1] if path in periodic else periodic
+        for old in earlier[:-keep]:
+            old.unlink()
 
     def refuse_if_used(self) -> None:
         """A new run must not overwrite another's checkpoints."""
         if found := sorted(self.path.glob("model_*.pth")):
-            resume = "continue it with --resume, or " if self.last_checkpoint() else ""
+            resume = "continue it with --resume, or " if self._resumable() else ""
             raise OrientError(
                 f"{self.path} holds another run's checkpoints, such as {found[-1].name}: "
                 f"{resume}choose a new folder with OUTPUT_DIR"
             )
 
-    def lock(self) -> None:
-        """Hold the folder until `unlock`, or until the process ends."""
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Hold the folder, and clear away what a killed run left and what this one caches."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(blocking=False)
@@ -53,10 +98,12 @@ class RunFolder:
             raise OrientError(
                 f"another run is training in {self.path}: choose a new folder with OUTPUT_DIR"
             ) from None
-
-    def unlock(self) -> None:
-        """Let go of the folder."""
-        self._lock.release()
+        try:
+            remove_leftovers(self.path)
+            yield
+        finally:
+            shutil.rmtree(self.decoded_images, ignore_errors=True)
+            self._lock.release()
 
     def write_config(self, cfg: CfgNode) -> None:
         """Write ``config.yaml``, leaving the device to whichever machine reads it."""

@@ -1,19 +1,27 @@
-"""Running a model over a data set to score it."""
+"""Running a model over a data set, to score it or to write a submission."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.structures import Instances
 from detectron2.utils import comm
 from rich import get_console
 from rich.progress import track
 
 from ..data.catalog import scenes_of
-from ..data.loaders import WholeScenes
-from ..evaluation import RotatedDetectionEvaluator
+from ..data.rasters import Bands, View, open_raster
+from ..data.records import Scene
+from ..errors import ImageError
+from ..evaluation import RotatedDetectionEvaluator, task1
+from ..evaluation.scoring import Found
 from ..modeling import OrientedDetector
-from ..tiling import cover
+from ..prefetch import ahead
+
+logger = logging.getLogger(__name__)
 
 Result = dict[str, dict[str, float]]  # "bbox" -> metric -> percent
 Results = dict[str, Result]  # by data set
@@ -21,30 +29,84 @@ Results = dict[str, Result]  # by data set
 _PRICE_OF_A_PIXEL = 0.5  # in scoring, as a share of its price in training
 
 
-def score_model(cfg: CfgNode, model: OrientedDetector, name: str, save: bool = False) -> Result:
-    """Score `model` on a data set. `save` writes scores and a picture under ``OUTPUT_DIR``."""
-    folder = Path(cfg.OUTPUT_DIR, "inference", name) if save else None
-    evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
-    batches = WholeScenes(evaluator.scenes, cfg.DATALOADER.NUM_WORKERS)
+class Scored(NamedTuple):
+    """What scoring gives the main process."""
+
+    result: Result
+    threshold: float | None  # the score with the best F1
+
+
+def _predictions(
+    cfg: CfgNode, model: OrientedDetector, scenes: Sequence[Scene]
+) -> Iterator[tuple[Scene, Instances | ImageError]]:
+    """This process's share of `scenes`, each opened while those before it are searched."""
+    bands, share = Bands.from_config(cfg), scenes[comm.get_rank() :: comm.get_world_size()]
+
+    def opened(scene: Scene) -> View | ImageError:
+        try:
+            return bands.view(open_raster(scene.image))
+        except ImageError as error:
+            return error
+
+    views = ahead(opened, share, max(1, cfg.DATALOADER.NUM_WORKERS))
     quiet = not (comm.is_main_process() and get_console().is_terminal)
     was_training, was_tuning = model.training, torch.backends.cudnn.benchmark
     torch.backends.cudnn.benchmark = False  # tuning for each size of scene costs more than it saves
     model.eval()
     try:
-        for inputs in track(batches, "Scoring", transient=True, disable=quiet):
-            evaluator.process(inputs, model(inputs))
+        for scene, view in zip(
+            track(share, "Scoring", transient=True, disable=quiet), views, strict=True
+        ):
+            try:
+                if isinstance(view, ImageError):
+                    raise view
+                (output,) = model([{"image": view, "pixel_size": view.raster.pixel_size}])
+                yield scene, output["instances"]
+            except ImageError as error:
+                yield scene, error
     finally:
         model.train(was_training)
         torch.backends.cudnn.benchmark = was_tuning
-    return evaluator.evaluate()
+
+
+def score_model(cfg: CfgNode, model: OrientedDetector, name: str, save: bool = False) -> Scored:
+    """Score `model` on a data set. `save` writes scores and a report under ``OUTPUT_DIR``."""
+    folder = Path(cfg.OUTPUT_DIR, "inference", name) if save else None
+    evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
+    for scene, instances in _predictions(cfg, model, evaluator.scenes):
+        if isinstance(instances, ImageError):
+            evaluator.unreadable.append(str(instances))
+        else:
+            evaluator.process([{"file_name": scene.image}], [{"instances": instances}])
+    return Scored(evaluator.evaluate(), evaluator.best_threshold)
+
+
+def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
+    """Write the zip that DOTA's server takes, for all images of a data set."""
+    scenes = scenes_of(name)
+    task1.check_names((scene.name, scene.image) for scene in scenes)
+    share = {}
+    for scene, instances in _predictions(cfg, model, scenes):
+        if isinstance(instances, ImageError):
+            raise instances
+        share[scene.name] = Found.of(instances)
+    shares = comm.gather(share)
+    if comm.is_main_process():
+        path = Path(cfg.OUTPUT_DIR, "inference", name, "Task1.zip")
+        found = {image: own for share in shares for image, own in share.items()}
+        task1.write_zip(path, dict(sorted(found.items())), model.classes)
+        logger.info(
+            "%s has no labels. The submission for its %d images is %s", name, len(found), path
+        )
 
 
 def cost_in_steps(cfg: CfgNode, model: OrientedDetector, names: Sequence[str]) -> float:
     """About how many training steps take as long as scoring these data sets."""
-    search, pixels = model.search, 0
-    for scene in (scene for name in names for scene in scenes_of(name) if scene.labelled):
-        for scale in search.scales_for(scene.height, scene.width):
-            size = int(scene.height * scale), int(scene.width * scale)
-            windows = cover(*size, search.window, search.overlap)
-            pixels += len(windows) * windows[0].x1 * windows[0].y1
+    pixels = sum(
+        len(windows) * windows[0].x1 * windows[0].y1 * len(model.search.symmetries)
+        for name in names
+        for scene in scenes_of(name)
+        if scene.labelled and scene.has_image
+        for *_, windows in model.search.passes(scene.height, scene.width, scene.pixel_size)
+    )
     return _PRICE_OF_A_PIXEL * pixels / (cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2)

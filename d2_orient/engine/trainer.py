@@ -1,47 +1,44 @@
 """The training loop."""
 
+import contextlib
 import logging
 import math
 import secrets
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
-from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import checkpoint
+from .. import checkpoint, hardware
 from ..data.loaders import TrainingWindows
-from ..data.mapper import RotatedDatasetMapper
-from ..data.rasters import DecodedImages
-from ..errors import ConfigError, OrientError, WeightsError
-from ..loading import LOADED_BY_CALLER
-from ..modeling import OrientedDetector
-from ..modeling.registry import lookup
+from ..data.mapper import RotatedDatasetMapper, Sample
+from ..data.rasters import Bands, DecodedImages
+from ..errors import ConfigError, OrientError, Stopped
+from ..modeling import OrientedDetector, build_detector
+from .faults import BadSteps, StopRequests
 from .hooks import Clock, Reporter
 from .plan import labelled_tests, plan_data
 from .run_folder import RunFolder
 from .scoring import Results, cost_in_steps, score_model
 from .solver import WeightAverage, build_optimizers, rate_factor
+from .starting import starting_model, verify_resumable
 
 logger = logging.getLogger(__name__)
 
 _CHOSEN_BY = "AP50_voc12"
-# A resumed run cannot change these.
-_FIXED_FOR_A_RUN = (
-    "ORIENT.INPUT.SCALE",
-    "ORIENT.SOLVER.OPTIMIZER",
-    "ORIENT.BACKBONE.PRETRAINED",
-    "ORIENT.BACKBONE.FROZEN_NORM",
+_LESS_MEMORY = (
+    "raise ORIENT.SOLVER.ACCUMULATE, which splits each batch, or lower SOLVER.IMS_PER_BATCH or "
+    "ORIENT.AUGMENT.CROP"
 )
 
 
@@ -59,26 +56,28 @@ class Trainer(TrainerBase):
         self.cfg = cfg = cfg.clone()
         cfg.defrost()
         self.folder = RunFolder(cfg.OUTPUT_DIR)
-        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
-            raise ConfigError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes")
+        if cfg.SOLVER.IMS_PER_BATCH % (comm.get_world_size() * cfg.ORIENT.SOLVER.ACCUMULATE):
+            raise ConfigError(
+                "SOLVER.IMS_PER_BATCH must be a multiple of the number of processes times "
+                "ORIENT.SOLVER.ACCUMULATE"
+            )
         self.data = plan_data(cfg)
-        cfg.ORIENT.CLASSES = self.data.classes
-        cfg.ORIENT.INPUT.SCALE = cfg.ORIENT.INPUT.SCALE or 1.0
         if cfg.SEED < 0:
             cfg.SEED = comm.all_gather(secrets.randbelow(2**31))[0]
-        seed_all_rng(cfg.SEED + comm.get_rank())
+        seed_all_rng(cfg.SEED)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
 
-        self.model = self._build_model()
+        self._last = self.folder.last_checkpoint()  # if there is one, it is resumed or refused
+        self.model = starting_model(cfg, self.data, self._last)
+        self._stepped: nn.Module = self.model
+        if comm.get_world_size() > 1:
+            devices = [torch.cuda.current_device()] if self.model.device.type == "cuda" else None
+            self._stepped = DistributedDataParallel(self.model, devices, broadcast_buffers=False)
         self.optimizers = build_optimizers(cfg, self.model)
         share = cfg.ORIENT.SOLVER.AVERAGE
         self.average = WeightAverage(self.model, share) if share else None
-        self._stepped: nn.Module = self.model
-        if comm.get_world_size() > 1:
-            devices = [comm.get_local_rank()] if self.model.device.type == "cuda" else None
-            self._stepped = DistributedDataParallel(self.model, devices, broadcast_buffers=False)
 
-        images = DecodedImages(self.folder.decoded_images)
+        images = DecodedImages(self.folder.decoded_images, Bands.from_config(cfg))
         mapper = RotatedDatasetMapper(cfg, True, scenes=self.data.train, images=images)
         self.windows = TrainingWindows(
             mapper, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, cfg.DATALOADER.NUM_WORKERS
@@ -90,6 +89,8 @@ class Trainer(TrainerBase):
         self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
         self.register_hooks([self.clock, self.reporter])
         self._batches = self.windows.starting_at(0)
+        self._bad_steps, self._stops = BadSteps(self.model), StopRequests()
+        self._threshold: float | None = None
 
     @property
     def predicting_model(self) -> OrientedDetector:
@@ -97,26 +98,24 @@ class Trainer(TrainerBase):
         return self.average.model if self.average else self.model
 
     def resume_or_load(self, resume: bool = True) -> None:
-        """With `resume`, continue from the last checkpoint in ``OUTPUT_DIR`` if there is one.
+        """With `resume`, continue from the last sound checkpoint in ``OUTPUT_DIR`` if there is one.
 
         Otherwise the run starts from ``MODEL.WEIGHTS``, which are loaded already.
         """
-        if not (resume and (path := self.folder.last_checkpoint())):
+        path = self._last if resume else None
+        if len(set(comm.all_gather(path and path.name))) > 1:
+            raise OrientError("to resume on several machines, OUTPUT_DIR must be on shared storage")
+        if path is None:
             return
         stored = checkpoint.read(path)
-        checkpoint.verify(stored, self.cfg, path)
-        if "trainer" not in stored:
-            raise WeightsError(f"{path} holds no training state to resume from")
+        verify_resumable(stored, path, self.cfg, self.data)
         state = stored["trainer"]
-        for key in _FIXED_FOR_A_RUN:
-            was, now = stored["config"][key], checkpoint.flatten(self.cfg)[key]
-            if was != now:
-                raise ConfigError(f"cannot resume: {key} is {now}, but was {was} for {path}")
         self.model.load_state_dict(state["model"] or stored["model"])
         self.predicting_model.load_state_dict(stored["model"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
-        self.best = state["best"]
+        self.best = max(state["best"], self.folder.best_score())
+        self._threshold = stored.get("score_threshold")
         self.start_iter = stored["iteration"] + 1
         self.cfg.SEED = self.windows.seed = stored["config"]["SEED"]
         self._batches = self.windows.starting_at(self.start_iter)
@@ -124,29 +123,30 @@ class Trainer(TrainerBase):
         if self.clock.minutes:
             longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
             self.max_iter = max(state["max_iter"], self.start_iter + longer)
-        logger.info("Resuming after step %d", self.start_iter)
+        logger.info("Resuming after step %d, from %s", self.start_iter, path)
 
     def train(self) -> Results:
-        """Train to the end, save ``model_final.pth`` and score it."""
-        if comm.is_main_process():
-            self.folder.lock()
-        try:
-            if comm.is_main_process() and not self.start_iter:
-                self.folder.refuse_if_used()
+        """Train to the end, save ``model_final.pth`` and score it.
+
+        On SIGTERM or Ctrl-C it saves a checkpoint and raises `Stopped`, a ``KeyboardInterrupt``.
+        """
+        with self.folder.in_use() if comm.is_main_process() else contextlib.nullcontext():
+            if comm.is_main_process():
+                if not self.start_iter:
+                    self.folder.refuse_if_used()
+                self.folder.write_config(self.cfg)
             with EventStorage(self.start_iter) as self.storage:
                 self.iter = self.start_iter
                 self.before_train()
                 try:
-                    return self._run()
+                    with contextlib.closing(self._batches), self._stops.held():
+                        self._take_steps()
+                    return self._finish()
                 finally:
                     self.after_train()
-        finally:
-            if comm.is_main_process():
-                shutil.rmtree(self.folder.decoded_images, ignore_errors=True)
-                self.folder.unlock()
 
     def run_step(self) -> None:
-        """One step of the optimiser."""
+        """One step of the optimiser. One whose gradient is not finite changes nothing."""
         solver = self.cfg.ORIENT.SOLVER
         rate = self.cfg.SOLVER.BASE_LR * rate_factor(self.iter, self.max_iter, solver)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
@@ -156,30 +156,32 @@ class Trainer(TrainerBase):
         began = time.perf_counter()
         batch = next(self._batches)
         waited = time.perf_counter() - began
-        losses = self._stepped(batch)
-        total = torch.stack(list(losses.values())).sum()
+        self.data.unreadable.note(message for sample in batch for message in sample["unreadable"])
+        # Like the windows, dropout follows from the step alone, so resuming needs no random state.
+        torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())))
         for parameter in parameters:
             parameter.grad = None
-        total.backward()
+        self._bad_steps.before_step()
+        with hardware.memory_advice(_LESS_MEMORY):
+            names, losses = self._backward(batch)
         norm = nn.utils.clip_grad_norm_(parameters, solver.CLIP_NORM, foreach=True)
-        values = torch.stack([*losses.values(), total, norm]).detach().tolist()
-        if not math.isfinite(sum(values)):
-            raise OrientError(f"training diverged at step {self.iter + 1}: lower SOLVER.BASE_LR")
+        values = torch.stack([*losses, losses.sum(), norm]).tolist()
+        if not math.isfinite(values[-1]):  # the gradient is shared, so all processes agree
+            self._bad_steps.undo(self.iter)
+            return
+        self._bad_steps.in_a_row = 0
         for optimizer in self.optimizers:
             optimizer.step()
         if self.average:
             self.average.update(self.iter)
-        names = [*losses, "total_loss", "gradient_norm"]
+        names = [*names, "total_loss", "gradient_norm"]
         self.storage.put_scalars(**dict(zip(names, values, strict=True)), data_time=waited)
         self.storage.put_scalar("lr", rate, smoothing_hint=False)
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> OrientedDetector:
         """Detectron2's ``build_model``, with clear errors. It loads no checkpoint."""
-        lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
-        if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-            raise ConfigError("MODEL.DEVICE is cuda, but PyTorch sees no GPU")
-        return build_model(cfg)
+        return build_detector(cfg)
 
     @classmethod
     def test(
@@ -187,63 +189,84 @@ class Trainer(TrainerBase):
     ) -> Results:
         """Score `model` on these data sets, or on the labelled ones of ``DATASETS.TEST``."""
         names = labelled_tests(cfg, model.classes) if names is None else names
-        return {name: score_model(cfg, model, name, save=True) for name in names}
+        return {name: score_model(cfg, model, name, save=True).result for name in names}
 
-    def _build_model(self) -> OrientedDetector:
-        """The model, with those tensors of ``MODEL.WEIGHTS`` that do not depend on the classes."""
-        cfg, source = self.cfg.clone(), self.cfg.MODEL.WEIGHTS
-        resumable = self.folder.last_checkpoint()  # then the run is either resumed or refused
-        if resumable or source:
-            cfg.MODEL.WEIGHTS = LOADED_BY_CALLER
-        if resumable or not source:
-            return self.build_model(cfg)
-        stored = checkpoint.read(source)
-        checkpoint.verify_network(stored, cfg, source)
-        model = self.build_model(cfg)
-        own = model.state_dict()
-        fitting = {k: v for k, v in stored["model"].items() if k in own and v.shape == own[k].shape}
-        model.load_state_dict(own | fitting)
-        afresh = ", ".join(key for key in own if key not in fitting)
-        logger.info("Loaded %s%s", source, afresh and f"; starting afresh: {afresh}")
-        return model
+    def _backward(self, batch: list[Sample]) -> tuple[list[str], Tensor]:
+        """Add up the gradient over the parts of a batch. Returns the losses' names and values."""
+        parts, means = self.cfg.ORIENT.SOLVER.ACCUMULATE, []
+        for part in range(parts):
+            with contextlib.ExitStack() as stack:
+                if isinstance(self._stepped, DistributedDataParallel) and part < parts - 1:
+                    stack.enter_context(self._stepped.no_sync())
+                losses = self._stepped(batch[part::parts])
+                shares = torch.stack(list(losses.values())) / parts
+                shares.sum().backward()
+            means.append(shares.detach())
+        return list(losses), torch.stack(means).sum(0)
 
-    def _run(self) -> Results:
+    def _take_steps(self) -> None:
         cfg = self.cfg
-        if comm.is_main_process():
-            self.folder.write_config(cfg)
         self.model.train()
-        while self.iter < self.max_iter:
-            self.before_step()
-            self.run_step()
-            self.after_step()
-            self.iter += 1
-            if self.iter < self.max_iter:
-                if (name := self.data.validation) and _due(self.iter, cfg.TEST.EVAL_PERIOD):
-                    self._record({name: score_model(cfg, self.predicting_model, name)})
-                if _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD):
-                    self._save(f"{self.iter - 1:07d}")
-        self._batches.close()
+        try:
+            while self.iter < self.max_iter:
+                self.before_step()
+                self.run_step()
+                self.after_step()
+                self.iter += 1
+                if self.iter < self.max_iter:
+                    self._stops.check()
+                    validating = self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD)
+                    if _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD) or (
+                        validating and not self._last
+                    ):
+                        self._save()
+                    if validating:
+                        self._validate(save=False)
+        except Stopped:
+            self._save()
+            comm.synchronize()
+            logger.warning("Stopped after step %d: go on with --resume", self.iter)
+            raise
         if self.iter > self.start_iter:
             self._save("final")
-        results = self.test(cfg, self.predicting_model, self.data.scored)
-        self._record(results)
-        return results
 
-    def _record(self, results: Results) -> None:
-        """Log scores, and keep the weights if they are the best so far on validation."""
-        if self.reporter is None:
-            return
-        self.storage.iter = self.iter  # the writers skip a step that they have written
-        for name, result in results.items():
-            scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
-            self.storage.put_scalars(**scalars, smoothing_hint=False)
-        self.reporter.write()
-        validation = self.data.validation
-        if validation and (value := results[validation]["bbox"][_CHOSEN_BY]) > self.best:
+    def _finish(self) -> Results:
+        self._share_statistics()
+        results = self._validate(save=True) if self.data.validation else {}
+        if results:
+            self._save("final")  # again, with its best threshold
+        tests = self.test(self.cfg, self.predicting_model, self.data.tests)
+        self._log(tests)
+        return results | tests
+
+    def _share_statistics(self) -> None:
+        """Each process has its own BatchNorm statistics. All score with those that are saved."""
+        if comm.get_world_size() > 1:
+            for buffer in self.predicting_model.buffers():
+                dist.broadcast(buffer, 0)
+
+    def _validate(self, save: bool) -> Results:
+        """Score on validation, and keep the weights if they are the best so far."""
+        name = self.data.validation or ""
+        self._share_statistics()
+        with self._stops.obeyed():
+            result, self._threshold = score_model(self.cfg, self.predicting_model, name, save)
+        self._log({name: result})
+        if result and (value := result["bbox"][_CHOSEN_BY]) > self.best:
             self.best = value
-            self._write(self.folder.checkpoint("best"))
+            self._write(self.folder.checkpoint("best"), score=value)
+        return {name: result}
 
-    def _save(self, name: str) -> None:
+    def _log(self, results: Results) -> None:
+        if self.reporter:
+            self.storage.iter = self.iter  # the writers skip a step that they have written
+            for name, result in results.items():
+                scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
+                self.storage.put_scalars(**scalars, smoothing_hint=False)
+            self.reporter.write()
+
+    def _save(self, name: str = "") -> None:
+        self._last = path = self.folder.checkpoint(name or f"{self.iter - 1:07d}")
         if not comm.is_main_process():
             return
         state = {
@@ -252,18 +275,17 @@ class Trainer(TrainerBase):
             "best": self.best,
             "seconds": self.clock.elapsed,
             "max_iter": self.max_iter,
+            "data": self.data.fingerprint,
         }
-        path = self.folder.checkpoint(name)
         self._write(path, trainer=state)
-        self.folder.mark_last(path)
+        self.folder.mark_last(path, self.cfg.ORIENT.SOLVER.KEEP_CHECKPOINTS)
         self.folder.write_config(self.cfg)
 
     def _write(self, path: Path, **extra: Any) -> None:
         self.cfg.SOLVER.MAX_ITER = self.max_iter
-        checkpoint.write(
-            path, self.cfg, self.predicting_model.state_dict(), iteration=self.iter - 1, **extra
-        )
-        logger.info("Saved %s", path)
+        progress = {"iteration": self.iter - 1, "score_threshold": self._threshold}
+        checkpoint.write(path, self.cfg, self.predicting_model.state_dict(), **progress, **extra)
+        logger.debug("Saved %s", path)
 
 
 def _due(step: int, period: int) -> bool:

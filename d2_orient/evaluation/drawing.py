@@ -1,4 +1,4 @@
-"""Pictures of detections that stay readable in dense scenes: outlines only, and one legend."""
+"""Pictures of objects that stay readable in dense scenes: outlines only, and one legend."""
 
 import colorsys
 import math
@@ -9,15 +9,19 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ..data.rasters import read_image
+from ..data.rasters import Raster, View, open_raster
 from ..data.records import Scene
+from ..files import replacing
+from ..tiling import warp
 from .scoring import NOTHING, Found
 
 _SHOWN_ABOVE = 0.3
 _PANELS, _COLUMNS = 9, 3
 _PANEL_WIDTHS = 400, 800
 _LEGEND_ROW, _LEGEND_COLUMN = 28, 200
-_WHITE = (255, 255, 255)
+_PREVIEW_SIDES = 600, 2400
+
+WHITE = (255, 255, 255)
 
 Colour = tuple[int, ...]
 
@@ -33,20 +37,62 @@ def outline(pixels: np.ndarray, quads: np.ndarray, colour: Colour, thickness: in
     cv2.polylines(pixels, list(points), True, colour, thickness, cv2.LINE_AA, shift=4)
 
 
-def _panel(scene: Scene, found: Found, height: int, width: int) -> np.ndarray:
-    pixels = read_image(scene.image)
-    scale = min(height / len(pixels), width / pixels.shape[1])
-    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    pixels = cv2.resize(
-        pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    )
-    outline(pixels, scene.quads * scale, _WHITE)
-    shown = found.scores > _SHOWN_ABOVE
-    for label in np.unique(found.classes[shown]):
-        outline(
-            pixels, found.quads[shown & (found.classes == label)] * scale, class_colour(label), 2
+def picture(
+    raster: Raster, scale: float, corner: np.ndarray | None = None, side: int | None = None
+) -> np.ndarray:
+    """8-bit RGB of a whole raster at `scale`, or of the square of `side` px from a `corner` of it.
+
+    It shows the first three bands, or the first as grey. Deeper values are stretched to fit.
+    """
+    colours = raster.layout.colours
+    bands = colours[:3] if len(colours) > 2 else colours[:1] * 3
+    blank = (0.0 if raster.layout.dtype == "uint8" else math.nan,) * 3
+    size = [side or max(1, round(length * scale)) for length in (raster.width, raster.height)]
+    shift = np.zeros(2) if corner is None else -scale * corner
+    fill = None if corner is None else blank
+    pixels = warp(View(raster, bands, blank), scale * np.eye(2), shift, size, fill)
+    if pixels.dtype != np.uint8:
+        known = pixels[np.isfinite(pixels)]
+        low, high = (
+            np.percentile(known[:: 1 + len(known) // 10**6], [1, 99.8]) if len(known) else (0, 1)
         )
-    return pixels
+        pixels = np.nan_to_num((pixels - low) * (255 / max(high - low, 1e-30))).clip(0, 255)
+    return np.ascontiguousarray(pixels, np.uint8)
+
+
+def _by_class(pixels: np.ndarray, quads: np.ndarray, classes: np.ndarray) -> None:
+    """Outline objects in their classes' colours, thinly if they are small."""
+    if len(quads):
+        thickness = 2 if np.median(np.ptp(quads, axis=1).max(1)) > 24 else 1
+        for label in np.unique(classes):
+            outline(pixels, quads[classes == label], class_colour(label), thickness)
+
+
+def _save(path: Path, pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) -> None:
+    height, width = pixels.shape[:2]
+    font = ImageFont.load_default(18)
+    legend = [(text[:60], colour) for text, colour in legend]
+    column = max([_LEGEND_COLUMN, *(int(font.getlength(text)) + 24 for text, _ in legend)])
+    per_row = max(1, width // column)
+    top = _LEGEND_ROW * math.ceil(len(legend) / per_row)
+    sheet = Image.new("RGB", (width, top + height))
+    for i, (text, colour) in enumerate(legend):
+        place = 8 + i % per_row * column, 3 + i // per_row * _LEGEND_ROW
+        ImageDraw.Draw(sheet).text(place, text, colour, font)
+    sheet.paste(Image.fromarray(pixels), (0, top))
+    with replacing(path) as stream:
+        sheet.save(stream, "PNG", compress_level=1)
+
+
+def draw_scene(path: Path, image: Path, objects: Scene | Found, classes: Sequence[str]) -> None:
+    """Save a picture of one image with its objects, and the count of each class."""
+    raster = open_raster(image)
+    side = max(raster.height, raster.width)
+    scale = np.clip(side, *_PREVIEW_SIDES) / side
+    pixels = picture(raster, scale)
+    _by_class(pixels, objects.quads * scale, objects.classes)
+    counts = zip(*np.unique(objects.classes, return_counts=True), strict=True)
+    _save(path, pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts])
 
 
 def draw_sheet(
@@ -55,20 +101,16 @@ def draw_sheet(
     """Save a picture of a few evenly spaced scenes, with labels and confident detections."""
     scenes = scenes[:: max(1, len(scenes) // _PANELS)][:_PANELS]
     width = int(np.clip(max(scene.width for scene in scenes), *_PANEL_WIDTHS))
-    height = math.ceil(width * min(1, max(scene.height / scene.width for scene in scenes)))
+    height = 4 + math.ceil(width * min(1, max(scene.height / scene.width for scene in scenes)))
     columns = min(_COLUMNS, len(scenes))
-    legend = [("labels", _WHITE), *((name, class_colour(i)) for i, name in enumerate(classes))]
-    per_row = columns * width // _LEGEND_COLUMN
-    top = _LEGEND_ROW * math.ceil(len(legend) / per_row)
-    sheet = Image.new("RGB", (columns * width, top + height * math.ceil(len(scenes) / columns)))
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)
-    for i, (name, colour) in enumerate(legend):
-        pen.text(
-            (8 + i % per_row * _LEGEND_COLUMN, 3 + i // per_row * _LEGEND_ROW), name, colour, font
-        )
+    sheet = np.zeros((height * math.ceil(len(scenes) / columns), columns * width, 3), np.uint8)
     for i, scene in enumerate(scenes):
-        panel = _panel(scene, found.get(str(scene.image), NOTHING), height - 4, width - 4)
-        sheet.paste(
-            Image.fromarray(panel), (2 + i % columns * width, top + 2 + i // columns * height)
-        )
-    sheet.save(path, compress_level=1)
+        scale = min((height - 4) / scene.height, (width - 4) / scene.width)
+        panel = picture(open_raster(scene.image), scale)
+        outline(panel, scene.quads * scale, WHITE)
+        quads, scores, labels = found.get(str(scene.image), NOTHING)
+        _by_class(panel, quads[scores > _SHOWN_ABOVE] * scale, labels[scores > _SHOWN_ABOVE])
+        x, y = 2 + i % columns * width, 2 + i // columns * height
+        sheet[y : y + len(panel), x : x + panel.shape[1]] = panel
+    legend = [("labels", WHITE), *((name, class_colour(i)) for i, name in enumerate(classes))]
+    _save(path, sheet, legend)

@@ -1,13 +1,15 @@
 """Average precision by DOTA's Task 1 protocol: whole images, exact IoU, no cap and no floor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from detectron2.structures import Instances
 
 from .. import geometry
 from ..data.records import Scene
+from ..data.summary import table
 
 METRICS = ("AP50_voc07", "AP50_voc12", "AP75_voc12", "AP50_95_voc12")
 
@@ -21,34 +23,112 @@ class Found(NamedTuple):
     scores: np.ndarray  # [M]
     classes: np.ndarray  # [M]
 
+    @classmethod
+    def of(cls, instances: Instances) -> "Found":
+        """Those of a model's output."""
+        instances = instances.to("cpu")
+        quads = instances.get_fields().get("pred_quads")
+        if quads is None:
+            quads = geometry.boxes_to_polygons(instances.pred_boxes.tensor.double())
+        columns = quads, instances.scores.double(), instances.pred_classes
+        return cls(*(column.detach().numpy() for column in columns))
+
+    def take(self, index: np.ndarray) -> "Found":
+        """The rows at `index`."""
+        return Found(*(column[index] for column in self))
+
 
 NOTHING = Found(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, np.int64))
 
 
-def best_truths(found: Found, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+class Objects(NamedTuple):
+    """The truths or the detections of many images."""
+
+    quads: np.ndarray  # [N, 4, 2]
+    classes: np.ndarray  # [N]
+    images: np.ndarray  # [N], rising
+
+    @classmethod
+    def of(cls, parts: Sequence[Scene | Found]) -> "Objects":
+        """Those of each image in turn."""
+        images = np.repeat(np.arange(len(parts)), [len(part.quads) for part in parts])
+        quads = np.concatenate([part.quads for part in parts])
+        return cls(quads, np.concatenate([part.classes for part in parts]), images)
+
+    def take(self, index: np.ndarray) -> "Objects":
+        """The rows at `index`."""
+        return Objects(*(column[index] for column in self))
+
+
+def best_truths(found: Objects, truths: Objects) -> tuple[np.ndarray, np.ndarray]:
     """For each detection, the IoU and index of the truth of its class that it overlaps most."""
-    ours, theirs = torch.from_numpy(found.quads), torch.from_numpy(scene.quads)
-    i, j = (index.numpy() for index in geometry.touching_pairs(ours, theirs))
-    same = found.classes[i] == scene.classes[j]
-    i, j = i[same], j[same]
-    pair_iou = geometry.aligned_polygon_iou(ours[i], theirs[j]).numpy()
+    ours, theirs = torch.from_numpy(found.quads), torch.from_numpy(truths.quads)
+    images = np.intersect1d(found.images, truths.images)
+    spans = [x.images.searchsorted(images, s) for x in (found, truths) for s in ("left", "right")]
+    pairs = [np.zeros((2, 0), np.int64)]
+    for a, a_end, b, b_end in zip(*spans, strict=True):
+        i, j = geometry.touching_pairs(ours[a:a_end], theirs[b:b_end])
+        pairs.append(np.stack([i.numpy() + a, j.numpy() + b]))
+    both = np.concatenate(pairs, 1)
+    rows, columns = both[:, found.classes[both[0]] == truths.classes[both[1]]]
     # Rounding must not lift an IoU of exactly one half over the threshold, nor break a tie.
-    pair_iou = pair_iou.round(12)
-    order = np.lexsort((-pair_iou, i))
-    best = order[np.unique(i[order], return_index=True)[1]]
+    pair_iou = geometry.aligned_polygon_iou(ours[rows], theirs[columns]).numpy().round(12)
     iou, truth = np.zeros(len(ours)), np.full(len(ours), -1)
-    iou[i[best]], truth[i[best]] = pair_iou[best], j[best]
+    np.maximum.at(iou, rows, pair_iou)
+    best = np.flatnonzero(pair_iou == iou[rows])
+    best = best[np.diff(rows[best], prepend=-1) > 0]
+    truth[rows[best]] = columns[best]
     return iou, truth
 
 
+class Matches:
+    """Every detection of a set of scenes, beside the truth that it overlaps most."""
+
+    def __init__(
+        self, scenes: Sequence[Scene], found: Mapping[str, Found], classes: Sequence[str]
+    ) -> None:
+        """`found` is keyed by image path."""
+        self.classes = tuple(classes)
+        self.scenes = sorted(scenes, key=lambda scene: scene.name)
+        parts = [found.get(str(scene.image), NOTHING) for scene in self.scenes]
+        self.truths, self.found = Objects.of(self.scenes), Objects.of(parts)
+        self.difficult = np.concatenate([scene.difficult != 0 for scene in self.scenes])
+        self.scores = np.concatenate([part.scores for part in parts])
+        self.iou, self.truth = best_truths(self.found, self.truths)
+        # Equal scores go by image name, then as given.
+        self.ranking = np.argsort(-self.scores, kind="stable")
+
+    def outcomes(
+        self, threshold: float = 0.5, skipped: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which detections are right, and which count: not those that hit a `skipped` truth.
+
+        Only the first to hit an object is right. The difficult truths are skipped by default.
+        """
+        hit = self.iou > threshold
+        hits = self.ranking[hit[self.ranking]]
+        first = np.full(len(self.difficult), len(hits))
+        np.minimum.at(first, self.truth[hits], np.arange(len(hits)))
+        right = np.zeros(len(hit), bool)
+        right[hits[first[first < len(hits)]]] = True
+        counted = ~(
+            hit & np.append(self.difficult if skipped is None else skipped, False)[self.truth]
+        )
+        return right & counted, counted
+
+    def by_class(self, skipped: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray, int]]:
+        """For each class with scored objects: its index, its ranked detections and that count."""
+        scored = self.truths.classes[~(self.difficult if skipped is None else skipped)]
+        ranked = self.found.classes[self.ranking]
+        for label, objects in zip(*np.unique(scored, return_counts=True), strict=True):
+            yield int(label), self.ranking[ranked == label], int(objects)
+
+
 def precision_recall(
-    hit: np.ndarray, truth: np.ndarray, difficult: np.ndarray, objects: int
+    ranked: np.ndarray, right: np.ndarray, counted: np.ndarray, objects: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The curve of detections sorted best first. Only the first to hit an object is right."""
-    right = np.zeros(len(hit), bool)
-    hits = hit.nonzero()[0]
-    right[hits[np.unique(truth[hits], return_index=True)[1]]] = True
-    found = right[~(hit & difficult)].cumsum()
+    """The curve of the `ranked` detections, for these `Matches.outcomes`."""
+    found = right[ranked[counted[ranked]]].cumsum()
     return found / np.arange(1, len(found) + 1), found / objects
 
 
@@ -67,36 +147,38 @@ def voc12(precision: np.ndarray, recall: np.ndarray) -> float:
     return float((_envelope(precision) * np.diff(recall, prepend=0)).sum())
 
 
-def score(
-    scenes: Sequence[Scene], found: Mapping[str, Found], classes: Sequence[str]
-) -> dict[str, Any]:
-    """`METRICS` in percent, as means and under ``"classes"``, for detections keyed by image path.
+def score(matches: Matches) -> dict[str, Any]:
+    """`METRICS` in percent, as means and under ``"classes"``.
 
-    Classes without a scored object are left out. Equal scores go by image name, then as given.
+    Classes without a scored object are left out.
     """
-    rows, offset = [], 0
-    for scene in sorted(scenes, key=lambda scene: scene.name):
-        detections = found.get(str(scene.image), NOTHING)
-        iou, truth = best_truths(detections, scene)
-        difficult = np.append(scene.difficult != 0, False)[truth]
-        rows.append((detections.scores, detections.classes, iou, truth + offset, difficult))
-        offset += len(scene.quads)
-    scores, labels, iou, truth, difficult = map(np.concatenate, zip(*rows, strict=True))
-    scored = np.concatenate([scene.classes[scene.difficult == 0] for scene in scenes])
-    order = np.argsort(-scores, kind="stable")
-    by_class = {}
-    for label, objects in zip(*np.unique(scored, return_counts=True), strict=True):
-        own = order[labels[order] == label]
-        curves = [
-            precision_recall(iou[own] > t, truth[own], difficult[own], objects) for t in _THRESHOLDS
-        ]
+    outcomes, by_class = [matches.outcomes(threshold) for threshold in _THRESHOLDS], {}
+    for label, ranked, objects in matches.by_class():
+        curves = [precision_recall(ranked, *outcome, objects) for outcome in outcomes]
         areas = [voc12(*curve) for curve in curves]
         values = voc07(*curves[0]), areas[0], areas[5], sum(areas) / len(areas)
-        by_class[classes[label]] = {key: 100 * ap for key, ap in zip(METRICS, values, strict=True)}
+        by_class[matches.classes[label]] = {
+            key: 100 * ap for key, ap in zip(METRICS, values, strict=True)
+        }
     means = {
         key: sum(row[key] for row in by_class.values()) / len(by_class)
         for key in METRICS
         if by_class
     }
-    counts = {"images": len(scenes), "objects": len(scored), "difficult": offset - len(scored)}
+    difficult = int(matches.difficult.sum())
+    objects = len(matches.difficult) - difficult
+    counts = {"images": len(matches.scenes), "objects": objects, "difficult": difficult}
     return means | {"classes": by_class} | counts
+
+
+def describe(name: str, scores: dict[str, Any]) -> str:
+    """A `score` result as a table."""
+    title = (
+        f"{name}: {scores['images']} images, {scores['objects']} objects scored, "
+        f"{scores['difficult']} difficult ones not counted"
+    )
+    if not scores["classes"]:
+        return title
+    rows = [*scores["classes"].items(), ("mean", scores)]
+    cells = [[label, *(f"{row[key]:.2f}" for key in METRICS)] for label, row in rows]
+    return f"{title}\n{table([['', *METRICS], *cells])}"

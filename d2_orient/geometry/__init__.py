@@ -24,7 +24,7 @@ from .overlap import (
     sparse_iou,
 )
 from .polygons import convex_hull, envelopes, signed_area, touching_pairs
-from .suppression import nms, nms_with_voting
+from .suppression import nms, nms_with_sums, nms_with_voting
 
 __all__ = [
     "aligned_giou",
@@ -38,6 +38,7 @@ __all__ = [
     "intersection_with_box",
     "into_frame",
     "nms",
+    "nms_with_sums",
     "nms_with_voting",
     "out_of_frame",
     "pairwise_iou",

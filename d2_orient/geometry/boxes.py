@@ -11,6 +11,8 @@ _CPU_CHUNK = 1 << 19  # sets times points cubed: as much fitting as stays in the
 
 def constant(values: tuple[Any, ...], like: Tensor) -> Tensor:
     """`values` in the type and on the device of `like`. Copying them anew would stall a GPU."""
+    if torch.compiler.is_compiling():  # a traced tensor must not be cached
+        return like.new_tensor(values)
     return _constant(values, like.dtype, like.device)
 
 

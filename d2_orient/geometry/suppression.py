@@ -47,6 +47,13 @@ def nms_with_voting(
 
     Returns the kept indices and their ``Tensor[K, 5]`` boxes. Votes weigh by squared score.
     """
+    return nms_with_sums(boxes, scores, threshold, classes)[:2]
+
+
+def nms_with_sums(
+    boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `nms_with_voting`, and for each kept box the sum of its voters' scores."""
     order, owner = _clusters(boxes, scores, threshold, classes)
     boxes = at_least_float32(boxes)[order]
     kept, keeper = owner == torch.arange(len(owner), device=owner.device), boxes[owner]
@@ -57,9 +64,8 @@ def nms_with_voting(
     shift = torch.cat(
         [boxes[:, :2] - keeper[:, :2], sizes - keeper[:, 2:4], turn - 90 * quarters], 1
     )
-    weight = (scores[order].to(boxes) ** 2 * (aligned_iou(boxes, keeper) > _VOTING_IOU))[:, None]
-    votes = boxes.new_zeros(len(boxes), 6).index_add(
-        0, owner, torch.cat([shift * weight, weight], 1)
-    )
-    votes = votes[kept]
-    return order[kept], canonical(boxes[kept] + votes[:, :5] / votes[:, 5:].clamp(min=1e-30))
+    voice = (scores[order].to(boxes) * (aligned_iou(boxes, keeper) > _VOTING_IOU))[:, None]
+    ballots = torch.cat([shift * voice**2, voice**2, voice], 1)
+    votes = boxes.new_zeros(len(boxes), 7).index_add(0, owner, ballots)[kept]
+    voted = canonical(boxes[kept] + votes[:, :5] / votes[:, 5:6].clamp(min=1e-30))
+    return order[kept], voted, votes[:, 6]

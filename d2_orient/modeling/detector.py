@@ -1,24 +1,23 @@
 """What all our detectors share: batching, precision, tiling and the guard on their weights."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone, build_model
 from detectron2.structures import Instances, RotatedBoxes
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
-from torch.nn import functional
 
-from .. import geometry, hardware, tiling
-from ..data.catalog import classes_of
+from .. import geometry, hardware
+from ..data.catalog import classes_of_all
 from ..errors import ConfigError, DataError, WeightsError
 from ..loading import completed
-from ..tiling import Detections, fit_factor
+from ..tiling import Detections, Pixels, Search
 from .inference import InferenceCopy
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
 from .targets import Targets
@@ -26,25 +25,6 @@ from .targets import Targets
 logger = logging.getLogger(__name__)
 
 _GPU_BATCH_PIXELS = 1 << 23  # a CPU gains nothing from batching windows
-
-
-@dataclass
-class Search:
-    """How a scene is searched: the keys of ``ORIENT.WINDOW`` and ``ORIENT.TEST``."""
-
-    window: int
-    overlap: int
-    scales: tuple[float, ...]
-    longer_side: int
-    score_threshold: float
-    candidates: int
-    nms_threshold: float
-    voting: bool
-    detections_per_window: int
-
-    def scales_for(self, height: int, width: int) -> list[float]:
-        """The factors by which a scene of this size is resized."""
-        return [scale * fit_factor(height, width, self.longer_side) for scale in self.scales]
 
 
 class OrientedDetector(nn.Module):
@@ -68,6 +48,7 @@ class OrientedDetector(nn.Module):
         search: Search,
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
+        eight_bit: bool = True,
         precision: str = "auto",
     ) -> None:
         super().__init__()
@@ -77,10 +58,12 @@ class OrientedDetector(nn.Module):
         self.loss = loss
         self.classes = tuple(classes)
         self.search = search
+        self.eight_bit = eight_bit
         self.precision = precision
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).float().view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(pixel_std).float().view(-1, 1, 1))
         self.has_weights = False
+        self.runtime: Callable[[Sequence[np.ndarray]], Any] | None = None  # an export's network
         self._inference: InferenceCopy | None = None
         self._warned: set[str] = set()
         self.register_load_state_dict_post_hook(_check_loaded)
@@ -89,10 +72,14 @@ class OrientedDetector(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         """Refuses ``MODEL.WEIGHTS`` of other classes or another model."""
-        cfg = completed(cfg)
+        order, cfg = cfg.INPUT.FORMAT, completed(cfg)
+        if order != cfg.INPUT.FORMAT:
+            raise ConfigError(
+                f"a model of {len(cfg.MODEL.PIXEL_MEAN)} bands needs INPUT.FORMAT "
+                f"{cfg.INPUT.FORMAT}, or DefaultPredictor reorders them; load_config sets it"
+            )
         keys = cfg.ORIENT
-        if not keys.CLASSES and cfg.DATASETS.TRAIN:
-            keys.CLASSES = classes_of(cfg.DATASETS.TRAIN[0])
+        keys.CLASSES = keys.CLASSES or classes_of_all(cfg.DATASETS.TRAIN)
         if not keys.CLASSES:
             raise ConfigError("no classes: set MODEL.WEIGHTS, DATASETS.TRAIN or ORIENT.CLASSES")
         build_backbone = lookup(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME, "MODEL.BACKBONE.NAME")
@@ -102,21 +89,18 @@ class OrientedDetector(nn.Module):
             "head": cls._part(cfg, HEAD_REGISTRY, "HEAD")(cfg, backbone.output_shape()),
             "matcher": cls._part(cfg, MATCHER_REGISTRY, "MATCHER")(cfg),
             "loss": cls._part(cfg, LOSS_REGISTRY, "LOSS")(cfg),
-            "classes": keys.CLASSES,
-            "search": Search(
-                window=keys.WINDOW.SIZE,
-                overlap=keys.WINDOW.OVERLAP,
-                scales=tuple(scale * (keys.INPUT.SCALE or 1) for scale in keys.TEST.SCALES),
-                longer_side=keys.INPUT.LONGER_SIDE,
-                score_threshold=keys.TEST.SCORE_THRESHOLD,
-                candidates=keys.TEST.CANDIDATES,
-                nms_threshold=keys.TEST.NMS_THRESHOLD,
-                voting=keys.TEST.VOTING,
-                detections_per_window=keys.TEST.DETECTIONS_PER_WINDOW,
-            ),
+        } | cls.settings(cfg)
+
+    @staticmethod
+    def settings(cfg: CfgNode) -> dict[str, Any]:
+        """The arguments that are not parts of the network."""
+        return {
+            "classes": cfg.ORIENT.CLASSES,
+            "search": Search.from_config(cfg),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
-            "precision": keys.PRECISION,
+            "eight_bit": cfg.ORIENT.INPUT.DTYPE in ("", "uint8"),
+            "precision": cfg.ORIENT.PRECISION,
         }
 
     @classmethod
@@ -151,8 +135,19 @@ class OrientedDetector(nn.Module):
         """One image's boxes above the score threshold, before NMS. Beyond this size is padding."""
         raise NotImplementedError
 
+    def to_tensors(self, outputs: Any) -> tuple[dict[str, Tensor], Any]:
+        """For export: what `decode` needs of the outputs, as named tensors and a plain layout."""
+        raise ConfigError(f"{type(self).__name__} needs to_tensors and from_tensors to be exported")
+
+    def from_tensors(self, tensors: dict[str, Tensor], layout: Any, height: int, width: int) -> Any:
+        """The reverse of `to_tensors`, for a batch of this size."""
+        raise NotImplementedError
+
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
-        """Losses in training; otherwise ``{"instances": Instances}`` for each input."""
+        """Losses in training; otherwise ``{"instances": Instances}`` for each input.
+
+        There, an ``image`` may also be `Pixels`, with an optional ``pixel_size`` and ``progress``.
+        """
         if self.training:
             self.has_weights = True
             images = self.batch([sample["image"] for sample in batched_inputs])
@@ -165,10 +160,11 @@ class OrientedDetector(nn.Module):
             return [{"instances": self._predict(sample)} for sample in batched_inputs]
 
     def batch(self, images: Sequence[Tensor]) -> Tensor:
-        """Normalise ``Tensor[3, h, w]`` images and pad them into one batch on the device."""
+        """Normalise ``Tensor[bands, h, w]`` images and pad them into one batch on the device."""
         step = max(1, self.backbone.size_divisibility)
         height, width = (-(-max(image.shape[d] for image in images) // step) * step for d in (1, 2))
-        batch = self.pixel_mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
+        batch = self.pixel_mean.new_zeros(len(images), height, width, len(self.pixel_mean))
+        batch = batch.permute(0, 3, 1, 2)
         for slot, image in zip(batch, images, strict=True):
             region = slot[:, : image.shape[1], : image.shape[2]]
             region.copy_(image.to(self.device, non_blocking=True))
@@ -199,46 +195,57 @@ class OrientedDetector(nn.Module):
         return Targets(*(column.to(self.device, non_blocking=column.is_cpu) for column in columns))
 
     def _predict(self, sample: dict[str, Any]) -> Instances:
-        image = sample["image"]
-        if image.ndim != 3 or len(image) != 3 or not image.numel():
-            raise DataError(f"expected an image of 3 bands, got a tensor of {list(image.shape)}")
-        if image.dtype != torch.uint8 and not image.max() <= 255:
-            raise DataError(f"expected 8-bit values, but the image reaches {image.max():g}")
-        height, width = sample.get("height", image.shape[1]), sample.get("width", image.shape[2])
-        if (height, width) != image.shape[1:]:
+        image = self._pixels(sample["image"])
+        rows, columns = image.shape[:2]
+        height, width = sample.get("height", rows), sample.get("width", columns)
+        if (height, width) != (rows, columns):
             self._warn_once("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
-        parts = []
-        for scale in self.search.scales_for(*image.shape[1:]):
-            scene = _resized(image, scale)
-            for found, rank in self._search(scene):
-                parts.append(
-                    (found.stretched(width / scene.shape[2], height / scene.shape[1]), rank)
-                )
-        boxes, scores, classes = tiling.merge(parts, self.search.nms_threshold)
-        return Instances(
-            (height, width), pred_boxes=RotatedBoxes(boxes), scores=scores, pred_classes=classes
+        batch = max(1, _GPU_BATCH_PIXELS // self.search.window**2) if self.pixel_mean.is_cuda else 1
+        (boxes, scores, classes), stretch = self.search.run(
+            image, self._detect, sample.get("pixel_size"), batch, sample.get("progress")
         )
+        instances = Instances((height, width), scores=scores, pred_classes=classes)
+        if (factors := (width / columns, stretch * height / rows)) != (1, 1):
+            # A stretched rectangle is no rectangle, so its exact corners are kept too.
+            quads = geometry.boxes_to_polygons(boxes.double()) * torch.tensor(factors)
+            instances.pred_quads, boxes = quads, geometry.polygons_to_boxes(quads).float()
+        instances.pred_boxes = RotatedBoxes(geometry.canonical(boxes))
+        return instances.to(self.device)
 
-    def _search(self, scene: Tensor) -> Iterator[tuple[Detections, Tensor]]:
-        height, width = scene.shape[1:]
-        windows = tiling.cover(height, width, self.search.window, self.search.overlap)
-        step = max(1, _GPU_BATCH_PIXELS // self.search.window**2) if self.pixel_mean.is_cuda else 1
-        for start in range(0, len(windows), step):
-            group = windows[start : start + step]
-            outputs = self._infer(self.batch([scene[:, w.y0 : w.y1, w.x0 : w.x1] for w in group]))
-            for index, window in enumerate(group):
-                found = self.decode(outputs, index, window.y1 - window.y0, window.x1 - window.x0)
-                yield tiling.place_in_scene(
-                    self._select(found), window, height, width, self.search.overlap
-                )
+    def _pixels(self, image: Tensor | Pixels) -> Pixels:
+        if not isinstance(image, Tensor):
+            return image
+        bands = len(self.pixel_mean)
+        if image.ndim == 3 and (len(image), bands) == (1, 3):
+            image = image.repeat(3, 1, 1)
+        if image.ndim != 3 or len(image) != bands or not image.numel():
+            raise DataError(
+                f"expected an image of {bands} bands, got a tensor of {list(image.shape)}"
+            )
+        pixels = image.permute(1, 2, 0).cpu()
+        if pixels.dtype == torch.uint8:
+            return pixels.numpy()
+        pixels = pixels.float()
+        if not self.eight_bit:
+            return pixels.where(pixels.isfinite(), self.pixel_mean.flatten().cpu()).numpy()
+        if not (highest := pixels.max()) <= 255:
+            raise DataError(f"expected 8-bit values, but the image reaches {highest:g}")
+        return pixels.numpy()
 
-    def _infer(self, images: Tensor) -> Any:
+    def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
+        with hardware.memory_advice("lower ORIENT.WINDOW.SIZE"):
+            outputs = (self.runtime or self._infer)(windows)
+        height, width = windows[0].shape[:2]
+        decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
+        return [self._select(found.to("cpu")) for found in decoded]
+
+    def _infer(self, windows: Sequence[np.ndarray]) -> Any:
         """`network`, through a copy that is optimised for prediction."""
+        images = self.batch([torch.from_numpy(window).permute(2, 0, 1) for window in windows])
         if self._inference is None or not self._inference.current:
             side = max(64, self.backbone.size_divisibility)
-            probe = (
-                torch.linspace(0, 999, 3 * side**2, device=self.device).sin().view(1, 3, side, side)
-            )
+            probe = torch.linspace(0, 999, images.shape[1] * side**2, device=self.device)
+            probe = probe.sin().view(1, -1, side, side)
             winograd = images.is_cpu and not hardware.uses_bf16(self.device, self.precision)
             self._inference = InferenceCopy(
                 nn.Sequential(self.backbone, self.head), probe, winograd
@@ -270,11 +277,12 @@ class OrientedDetector(nn.Module):
             logger.warning(message)
 
 
-def _resized(image: Tensor, scale: float) -> Tensor:
-    if scale == 1:
-        return image
-    size = [max(1, round(side * scale)) for side in image.shape[1:]]
-    return functional.interpolate(image[None].float(), size, mode="bilinear")[0]
+def build_detector(cfg: CfgNode) -> OrientedDetector:
+    """Detectron2's ``build_model``, with clear errors. It loads no checkpoint."""
+    lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise ConfigError("MODEL.DEVICE is cuda, but PyTorch sees no GPU")
+    return build_model(cfg)
 
 
 def _check_loaded(model: OrientedDetector, keys: Any) -> None:

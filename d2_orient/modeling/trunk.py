@@ -65,15 +65,20 @@ class TimmTrunk(Backbone):
 
 
 def create_timm_model(
-    name: str, pretrained: bool, drop_path_rate: float | None = None
+    name: str, pretrained: bool, bands: int = 3, drop_path_rate: float | None = None
 ) -> nn.Module:
-    """timm's model of this name, with a clear error if it or its weights cannot be had."""
+    """timm's model of this name, with a clear error if it or its weights cannot be had.
+
+    timm adapts the first convolution to the `bands`.
+    """
     import timm  # takes over a second, which commands without a model should not pay
 
     if not timm.is_model(name):
         raise ConfigError(f"ORIENT.BACKBONE.NAME is {name!r}, which timm does not know")
     try:
-        return timm.create_model(name, pretrained=pretrained, drop_path_rate=drop_path_rate)
+        return timm.create_model(
+            name, pretrained=pretrained, in_chans=bands, drop_path_rate=drop_path_rate
+        )
     except Exception as error:  # the hub's client raises many kinds
         if not pretrained:
             raise ConfigError(f"timm cannot build {name!r}: {error}") from error
@@ -93,7 +98,7 @@ def wants_download(cfg: CfgNode) -> bool:
 def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmTrunk:
     """The trunk that ``ORIENT.BACKBONE`` describes. Random weights are never frozen."""
     keys = cfg.ORIENT.BACKBONE
-    model = create_timm_model(keys.NAME, wants_download(cfg))
+    model = create_timm_model(keys.NAME, wants_download(cfg), len(cfg.MODEL.PIXEL_MEAN))
     if not keys.PRETRAINED:
         return TimmTrunk(model, keys.STRIDES)
     return TimmTrunk(model, keys.STRIDES, cfg.MODEL.BACKBONE.FREEZE_AT, keys.FROZEN_NORM)

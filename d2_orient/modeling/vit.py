@@ -62,4 +62,5 @@ def build_vit(cfg: CfgNode) -> WindowedViT:
         raise ConfigError(
             f"ORIENT.BACKBONE.NAME must be a plain ViT for this backbone, not {name!r}"
         )
-    return WindowedViT(create_timm_model(name, wants_download(cfg), drop_path_rate=_DROP_PATH))
+    bands = len(cfg.MODEL.PIXEL_MEAN)
+    return WindowedViT(create_timm_model(name, wants_download(cfg), bands, _DROP_PATH))

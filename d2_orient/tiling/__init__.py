@@ -1,6 +1,8 @@
-"""Windows over a scene, and merging what they return."""
+"""Windows over a scene; merging, joining and fusing what they return."""
 
-from .merging import Detections, merge, place_in_scene
-from .windows import Window, cover, fit_factor
+from .detections import Detections
+from .resampling import Pixels, PixelSize, Resize, warp
+from .search import Search
+from .windows import Window, cover
 
-__all__ = ["Detections", "Window", "cover", "fit_factor", "merge", "place_in_scene"]
+__all__ = ["Detections", "PixelSize", "Pixels", "Resize", "Search", "Window", "cover", "warp"]

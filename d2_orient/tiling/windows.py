@@ -21,8 +21,3 @@ def cover(height: int, width: int, size: int, overlap: int) -> list[Window]:
         return [(start, min(start + size, length)) for start in starts]
 
     return [Window(x0, y0, x1, y1) for y0, y1 in spans(height) for x0, x1 in spans(width)]
-
-
-def fit_factor(height: int, width: int, longer_side: int) -> float:
-    """The factor that gives a scene this longer side, or 1 if that is 0."""
-    return longer_side / max(height, width) if longer_side else 1.0

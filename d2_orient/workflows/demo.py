@@ -1,42 +1,57 @@
-"""The ``demo`` command: generate scenes, train on some, score and draw the others."""
+"""The ``demo`` command: generate scenes, train on some, score the others, and map one."""
 
 import shutil
 from pathlib import Path
 
-from ..data.generated import write_dataset
+import numpy as np
+
+from ..data.generated import generate_mosaic, write_dataset, write_geotiff
 from ..engine.run_folder import RunFolder
 from ..engine.scoring import Results
 from ..errors import OrientError
+from ..extras import require
+from .logs import logging_to
+from .predict import predict
 from .train import train
 
 MINUTES = 3.0
 SCENES = {"train": 120, "val": 30}
+RESULTS = {
+    "Picture": "detections.png",
+    "Report": "report.html",
+    "Map": "map/objects.geojson",
+    "Model": "model_final.pth",
+}
 
 _MARKER = ".d2_orient_demo"
-_OWN_FOLDERS = ("train", "val", "inference")
+_OWN_FOLDERS = ("train", "val", "inference", "map")
 _OWN_FILES = ("model_*.pth", "last_checkpoint", "metrics.json", "log.txt", "events.out.tfevents.*")
 
 
 def demo(output: Path, minutes: float = MINUTES, started: float | None = None) -> Results:
     """Run the demo in `output`: a new or empty folder, or an earlier demo's."""
+    require("rasterio")  # now, not after the training
     _clear(output)
     write_dataset(output, SCENES)
     opts = ["OUTPUT_DIR", output, "ORIENT.BACKBONE.PRETRAINED", False, "SEED", 0]
     results = train("surround_nano", opts, data=output, minutes=minutes, started=started)
     (name,) = results
-    shutil.copyfile(output / "inference" / name / "detections.png", output / "detections.png")
+    for file in RESULTS["Picture"], RESULTS["Report"]:
+        shutil.copyfile(output / "inference" / name / file, output / file)
+    scene = output / "map/scene.tif"
+    write_geotiff(scene, generate_mosaic(np.random.default_rng(99), 4)[0])
+    with logging_to():
+        predict(output / RESULTS["Model"], scene, output / RESULTS["Map"])
     return results
 
 
 def _clear(output: Path) -> None:
     if output.exists() and not (output / _MARKER).exists() and any(output.iterdir()):
         raise OrientError(f"{output} holds files that are not the demo's: choose another --output")
-    folder = RunFolder(output)
-    folder.lock()
-    (output / _MARKER).touch()
-    for name in _OWN_FOLDERS:
-        shutil.rmtree(output / name, ignore_errors=True)
-    for pattern in _OWN_FILES:
-        for path in output.glob(pattern):
-            path.unlink()
-    folder.unlock()
+    with RunFolder(output).in_use():
+        (output / _MARKER).touch()
+        for name in _OWN_FOLDERS:
+            shutil.rmtree(output / name, ignore_errors=True)
+        for pattern in _OWN_FILES:
+            for path in output.glob(pattern):
+                path.unlink()

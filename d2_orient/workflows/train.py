@@ -10,12 +10,13 @@ from detectron2.config import CfgNode
 
 from .. import checkpoint
 from ..data import register_dataset
+from ..data.catalog import scenes_of
 from ..engine import Trainer
 from ..engine.plan import labelled_tests, plan_data
 from ..engine.run_folder import RunFolder
-from ..engine.scoring import Results
+from ..engine.scoring import Results, write_submission
 from ..errors import DataError, WeightsError
-from ..loading import build_config, load_config, parse_overrides, read_config_file
+from ..loading import build_config, load_config, overlaid, parse_overrides, read_config_file
 from .logs import logging_to
 
 logger = logging.getLogger(__name__)
@@ -42,9 +43,10 @@ def train(
         overrides.setdefault(
             "ORIENT.SOLVER.MINUTES", 0 if "SOLVER.MAX_ITER" in overrides else minutes
         )
-    cfg = build_config(read_config_file(config) | overrides)
+    cfg = build_config(overlaid(read_config_file(config), overrides))
     folder = RunFolder(cfg.OUTPUT_DIR)
-    last = folder.last_checkpoint() if resume else None
+    with logging_to(quiet=not eval_only):  # a trainer will tell of any fallback itself
+        last = folder.last_checkpoint() if resume else None
     if eval_only:
         if not (weights := last or cfg.MODEL.WEIGHTS):
             raise WeightsError(
@@ -66,14 +68,17 @@ def train(
             return _evaluate(cfg)
         trainer = Trainer(cfg, started)
         trainer.resume_or_load(resume)
-        return trainer.train()
+        results = trainer.train()
+        logger.info("The model is %s", folder.checkpoint("final"))
+        return results
 
 
 def _use_folder(cfg: CfgNode, overrides: dict[str, Any]) -> None:
     """Register ``ORIENT.DATA.PATH``. If just named, its splits replace the config's."""
-    path = Path(cfg.ORIENT.DATA.PATH)
+    keys = cfg.ORIENT.DATA
+    path = Path(keys.PATH)
     name = re.sub(r"\W+", "_", path.name) or "data"
-    names = register_dataset(name, path)
+    names = register_dataset(name, path, level=keys.LEVEL, class_field=keys.CLASS_FIELD)
     if "ORIENT.DATA.PATH" not in overrides and set(cfg.DATASETS.TRAIN) & set(names):
         return
     train, trainval, val, test = (
@@ -86,10 +91,16 @@ def _use_folder(cfg: CfgNode, overrides: dict[str, Any]) -> None:
 
 
 def _evaluate(cfg: CfgNode) -> Results:
-    classes = cfg.ORIENT.CLASSES
-    names = labelled_tests(cfg, classes) or (plan_data(cfg).scored if cfg.DATASETS.TRAIN else [])
-    if not names:
+    """Score the labelled test sets, and write a submission for each of the others."""
+    names = labelled_tests(cfg, cfg.ORIENT.CLASSES)
+    unlabelled = [name for name in cfg.DATASETS.TEST if name not in names and scenes_of(name)]
+    if not (names or unlabelled) and cfg.DATASETS.TRAIN:
+        names = plan_data(cfg).scored
+    if not (names or unlabelled):
         raise DataError("no labelled val or test split to score: name one with DATASETS.TEST")
     model = Trainer.build_model(cfg)
     model.load_state_dict(checkpoint.read(cfg.MODEL.WEIGHTS)["model"], strict=False)
-    return Trainer.test(cfg, model, names)
+    results = Trainer.test(cfg, model, names)
+    for name in unlabelled:
+        write_submission(cfg, model, name)
+    return results

@@ -1,16 +1,10 @@
-import struct
-import zlib
-
-import numpy as np
 import pytest
 import shapely
 from helpers import write_image, write_text
 from oracles import shape, shape_iou
-from PIL import Image
 
 from d2_orient import DataError
-from d2_orient.data.formats import dota, read_dataset
-from d2_orient.data.rasters import image_size, read_image
+from d2_orient.data.formats import Options, dota, read_dataset
 
 LINE = "10 20 50 20 50 30 10 30"
 QUAD = [[10, 20], [50, 20], [50, 30], [10, 30]]
@@ -104,7 +98,7 @@ def test_odd_corners_are_repaired_and_reported(tmp_path):
     quads = dataset.splits["train"][0].quads
     assert [shapely.Polygon(quad).area for quad in quads] == [400, 0, 0, 400, 90]
     found = [(problem.line, problem.kind.split(",")[0]) for problem in dataset.problems]
-    flat = "object without an area"
+    flat = "degenerate object without an area"
     assert found == [
         (1, "self-crossing corners"),
         (2, flat),
@@ -121,7 +115,7 @@ def test_pairing_by_stem(tmp_path):
     write_image(tmp_path / "test" / "images" / "t.png")
     dataset = read_dataset(tmp_path)
     assert [scene.name for scene in dataset.splits["train"]] == ["a__1.b c", "船"]
-    assert [problem.file.stem for problem in dataset.problems] == ["lonely", "orphan"]
+    assert [problem.file.stem for problem in dataset.problems] == ["orphan", "lonely"]
     assert not dataset.splits["test"][0].labelled
     write_image(tmp_path / "Train" / "Images" / "船.jpg")
     with pytest.raises(DataError, match="share a name"):
@@ -148,9 +142,9 @@ def test_ssdd(tmp_path, text):
     [
         (VOC.replace("<x2>50", "<x2>5o"), ":3: '5o' is not a number"),
         (VOC.replace("<y4>30</y4>", ""), ":3: .* has no <y4>"),
-        (VOC.replace("rotated_bndbox", "bndbox"), ":2: .* has no <rotated_bndbox>"),
+        (VOC.replace("rotated_bndbox", "box"), ":2: .* has no <robndbox>"),
         (VOC[:-9], ":4: broken XML"),
-        ("<other/>", ":1: expected <annotation>"),
+        ("<other><annotation></annotation></other>", ":1: expected <annotation>"),
         ('<!DOCTYPE a [<!ENTITY e "ship">]>' + VOC.replace("ship", "&e;"), r":\d: XML entities"),
     ],
 )
@@ -201,33 +195,15 @@ def test_ucas_aod_layouts(tmp_path, prepared):
     ]
 
 
-def test_size_and_pixels_agree_under_exif_orientation(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (40, 20), "red").save(tmp_path / "a.jpg", exif=exif)
-    pixels = read_image(tmp_path / "a.jpg")
-    assert pixels.shape[:2] == image_size(tmp_path / "a.jpg") == (40, 20)
-    assert pixels[0, 0].argmax() == 0
-
-
-def test_unusable_images_are_refused(tmp_path):
-    with pytest.raises(DataError, match="uint16"):
-        read_image(write_image(tmp_path / "deep.png", np.full((4, 4), 3000, np.uint16)))
-    for read in read_image, image_size:
-        with pytest.raises(DataError, match=r"text\.png cannot be read"):
-            read(write_text(tmp_path / "text.png", "no image"))
-    data = write_image(tmp_path / "huge.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 10**6, 10**6) + data[24:29]
-    forged = data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
-    with pytest.raises(DataError, match="the limit is"):
-        image_size(write_text(tmp_path / "huge.png", forged))
-
-
 @pytest.mark.parametrize(
     ("folder", "expected"),
     [
         ("dota", {"train": (3, 472), "val": (6, 694)}),
         ("ssdd", {"train": (928, 2041), "test": (232, 546)}),
+        ("nwpu", {"train": (416, 2427), "val": (104, 562)}),
+        ("yolo-dota8", {"train": (4, 125), "val": (4, 8)}),
+        ("rolabelimg", {"train": (3, 10)}),
+        ("dior-r", {"train": (1, 1)}),
         ("hrsc", {"train": (1, 1)}),
         ("ucas-aod", {"train": (0, 0), "val": (1, 19), "test": (1, 31)}),
     ],
@@ -238,3 +214,12 @@ def test_real_samples(real_data, folder, expected):
         name: (len(splits[name]), sum(len(s.quads) for s in splits[name])) for name in expected
     }
     assert counts == expected
+
+
+@pytest.mark.parametrize(
+    ("level", "count", "name"),
+    [(1, 1, "ship"), (2, 5, "aircraft carrier"), (3, 31, "Admiral Kuznetsov aircraft carrier")],
+)
+def test_hrsc_levels(real_data, level, count, name):
+    dataset = read_dataset(real_data / "hrsc", options=Options(level=level))
+    assert (len(dataset.classes), dataset.classes[dataset.scenes[0].classes[0]]) == (count, name)

@@ -8,10 +8,11 @@ from oracles import corners
 
 import d2_orient
 from d2_orient import RotatedDatasetMapper, geometry
-from d2_orient.data import rasters
 from d2_orient.data.augmentation import Augmentation, Warp
 from d2_orient.data.loaders import TrainingWindows
+from d2_orient.data.rasters import decoded
 from d2_orient.data.records import Scene
+from d2_orient.tiling import Resize
 
 WILD = Augmentation(jitter=(0.7, 1.5), flip=True, rotate=0.7, on_object=0.8)
 
@@ -98,19 +99,19 @@ def test_round_classes_stay_upright(tmp_path):
 
 def test_longer_side_and_colour(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 80, 40, 0)])
-    drawn = windows(scene, 8, crop=200, augmentation=Augmentation(longer_side=200, color=0.3))
+    drawn = windows(scene, 8, crop=200, augmentation=Augmentation(resize=Resize(longer_side=200), color=0.3))
     assert all(window["instances"].gt_boxes.tensor[0, 2:4].tolist() == [40, 20] for window in drawn)
     assert len({window["image"].max().item() for window in drawn}) > 2
 
 
 @pytest.mark.parametrize("memory", [0, 1 << 30])
 def test_a_scene_is_decoded_once(tmp_path, monkeypatch, memory):
-    scene, decoded, read = painted(tmp_path / "a.png", [(9, 9, 8, 4, 0)]), [], rasters.read_image
-    monkeypatch.setattr(rasters, "read_image", lambda path: decoded.append(path) or read(path))
-    monkeypatch.setattr(rasters, "_MEMORY", memory)
-    monkeypatch.setattr(rasters, "_SPARE_DISK", 0)
+    scene, opened, read = painted(tmp_path / "a.png", [(9, 9, 8, 4, 0)]), [], decoded.open_raster
+    monkeypatch.setattr(decoded, "open_raster", lambda path: opened.append(path) or read(path))
+    monkeypatch.setattr(decoded, "_MEMORY", memory)
+    monkeypatch.setattr(decoded, "_SPARE_DISK", 0)
     windows(scene, 5, crop=64, augmentation=WILD, mosaic=1)
-    assert decoded == [scene.image]
+    assert opened == [scene.image]
 
 
 def test_windows_depend_on_the_step_and_not_on_the_workers(tmp_path):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from detectron2.engine import HookBase
-from helpers import QUICK
+from helpers import resuming
 
 import d2_orient
 from d2_orient import OrientError, Trainer, checkpoint
@@ -19,30 +19,6 @@ class StopAt(HookBase):
     def before_step(self):
         if self.trainer.iter == self.step:
             raise KeyboardInterrupt
-
-
-def resuming(cfg):
-    trainer = Trainer(cfg)
-    trainer.resume_or_load()
-    return trainer
-
-
-@pytest.fixture
-def config(generated, tmp_path):
-    def make(*opts, name="surround_nano", folder="run"):
-        data = [
-            "DATASETS.TRAIN",
-            "gen_train",
-            "DATASETS.TEST",
-            "gen_val",
-            "DATALOADER.NUM_WORKERS",
-            0,
-        ]
-        return d2_orient.load_config(
-            name, opts=[*QUICK, *data, "SOLVER.MAX_ITER", 6, "OUTPUT_DIR", tmp_path / folder, *opts]
-        )
-
-    return make
 
 
 @pytest.mark.parametrize("name", ["surround_nano", "soba_nano"])
@@ -68,6 +44,7 @@ def test_a_run_leaves_the_usual_files(config, tmp_path, device):
     ).train()
     run = tmp_path / "run"
     assert sorted(path.name for path in run.glob("*.pth")) == [
+        "model_0000001.pth",
         "model_0000003.pth",
         "model_best.pth",
         "model_final.pth",
@@ -86,11 +63,8 @@ def test_a_run_leaves_the_usual_files(config, tmp_path, device):
 
 def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
     first, second = Trainer(config()), Trainer(config())
-    other = RunFolder(tmp_path / "run")
-    other.lock()
-    with pytest.raises(OrientError, match="another run is training"):
+    with RunFolder(tmp_path / "run").in_use(), pytest.raises(OrientError, match="another run is"):
         first.train()
-    other.unlock()
     first.train()
     before = (tmp_path / "run/model_final.pth").read_bytes()
     for start in second.train, Trainer(config()).train:
@@ -109,7 +83,7 @@ def test_fine_tuning_on_more_classes(config, trained):
 
 def test_divergence_stops_the_run(config):
     with pytest.raises(OrientError, match="diverged"):
-        Trainer(config("SOLVER.BASE_LR", 1e30)).train()
+        Trainer(config("SOLVER.BASE_LR", 1e30, "SOLVER.MAX_ITER", 20)).train()
 
 
 def test_objects_too_large_for_the_crop_are_reported(config, caplog):

@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from detectron2.data import DatasetCatalog
 from detectron2.structures import Instances, RotatedBoxes
@@ -10,9 +9,9 @@ from oracles import corners
 from pytest import approx  # noqa: PT013
 
 import d2_orient
-from d2_orient.data.formats import dota
 from d2_orient.data.records import Scene
-from d2_orient.evaluation.scoring import Found, score
+from d2_orient.evaluation import analysis
+from d2_orient.evaluation.scoring import Found, Matches, score
 
 
 def row(count):
@@ -26,7 +25,7 @@ def scene(quads, classes=0, difficult=0, name="a"):
 
 def ap(truth, quads, classes=("x",)):
     found = Found(np.array(quads), np.linspace(1, 0.1, len(quads)), np.zeros(len(quads), np.int64))
-    return score([truth], {"a": found}, classes)
+    return score(Matches([truth], {"a": found}, classes))
 
 
 def test_three_of_ten_score_three_elevenths():
@@ -70,46 +69,7 @@ def test_ties_do_not_depend_on_the_order_of_images():
         name: Found(row(1) + shift, np.ones(1), np.zeros(1, int))
         for name, shift in zip("ab", (0, 50), strict=True)
     }
-    assert score(scenes, found, "x") == score(scenes[::-1], found, "x")
-
-
-def test_equals_the_official_scorer_on_real_detections(real_data, tmp_path):
-    task1 = pytest.importorskip("dotadevkit.evaluate.task1")
-    classes, folder, scenes = dota.CLASSES["1.0"], real_data / "dota-results", []
-    for path in sorted((folder / "labelTxt").glob("*.txt")):
-        quads, names, flags, _ = zip(*dota.parse(path), strict=True)
-        indices = [classes.index(name) for name in names]
-        scenes.append(scene(np.reshape(quads, (-1, 4, 2)), indices, flags, path.stem))
-    (tmp_path / "images.txt").write_text("\n".join(each.name for each in scenes))
-    rows = []
-    for label, name in enumerate(classes):
-        lines = [
-            line.split() for line in (folder / f"merged/Task1_{name}.txt").read_text().splitlines()
-        ]
-        lines = [
-            [image, float(s) - 1e-9 * i, *quad] for i, (image, s, *quad) in enumerate(lines)
-        ]  # no ties
-        (tmp_path / f"{name}.txt").write_text(
-            "".join(" ".join(map(str, line)) + "\n" for line in lines)
-        )
-        rows += [[label, *line] for line in lines]
-    found = {}
-    for each in scenes:
-        own = np.array(
-            [[label, *rest] for label, image, *rest in rows if image == each.name], float
-        ).reshape(-1, 10)
-        found[each.name] = Found(own[:, 2:].reshape(-1, 4, 2), own[:, 1], own[:, 0].astype(int))
-    ours = score(scenes, found, classes)["classes"]
-    assert len(ours) > 5
-    paths = (
-        str(tmp_path / "{:s}.txt"),
-        str(folder / "labelTxt/{:s}.txt"),
-        str(tmp_path / "images.txt"),
-    )
-    for name, aps in ours.items():
-        for key, threshold in ("AP50_voc07", 0.5), ("AP50_voc12", 0.5), ("AP75_voc12", 0.75):
-            official = task1.voc_eval(*paths, name, threshold, use_07_metric="07" in key)[2]
-            assert aps[key] == approx(100 * official, abs=1e-6), (name, key)
+    assert score(Matches(scenes, found, "x")) == score(Matches(scenes[::-1], found, "x"))
 
 
 def test_evaluator(generated, tmp_path):
@@ -131,3 +91,24 @@ def test_evaluator(generated, tmp_path):
     assert (tmp_path / "detections.png").stat().st_size > 10_000
     evaluator.reset()
     assert evaluator.evaluate()["bbox"]["AP50_voc12"] == 0
+
+
+def test_worked_analysis():
+    boxes = [(0, 0, 60, 6, 0), (100, 0, 20, 18, 0), (200, 0, 40, 10, 50), (300, 0, 40, 10, 0)]
+    truth = scene([corners(box) for box in boxes], [0, 0, 1, 1])
+    seen = [(0, 0, 60, 6, 3), (200, 0, 40, 10, 50), (300, 0, 40, 10, 0), (500, 0, 9, 8, 0)]
+    found = Found(
+        np.array([corners(box) for box in seen]),
+        np.array([0.9, 0.8, 0.6, 0.2]),
+        np.array([0, 1, 0, 1]),
+    )
+    matches = Matches([truth], {"a": found}, "xy")
+    assert analysis.best_threshold(matches) == approx(0.7)
+    mistakes = analysis.mistakes(matches, 0.1)
+    assert mistakes.confusion.tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
+    assert (mistakes.missed.tolist(), mistakes.alarms.tolist()) == ([3, 1], [2, 3])
+    shapes = analysis.Shapes(matches)
+    by_aspect = [(each.objects, each.value) for each in shapes.ap_by("aspect")]
+    assert by_aspect == [(1, 0), (0, None), (2, 50), (0, None), (1, 100)]
+    assert shapes.ap_by("angle")[3][2:] == (1, 100)
+    assert shapes.angle_errors() == approx([3, 0], abs=1e-6)

@@ -1,7 +1,17 @@
-import numpy as np
-import torch
+import dataclasses
 
-from d2_orient.tiling import Detections, Window, cover, merge, place_in_scene
+import numpy as np
+import pytest
+import torch
+from helpers import find_blobs, painted
+
+from d2_orient import geometry
+from d2_orient.tiling import Detections, Resize, Search, Window, cover, warp
+from d2_orient.tiling.merging import fuse, merge, stitch
+from d2_orient.tiling.symmetries import Symmetry
+
+SEARCH = Search(1024, 200, Resize(), (1.0,), 0.05, 10**6, 0.1, False, 10**6)
+EIGHT = tuple(Symmetry(mirrored, turns) for mirrored in (False, True) for turns in range(4))
 
 
 def found(*rows):
@@ -9,28 +19,71 @@ def found(*rows):
     return Detections(rows[:, :5], rows[:, 5], torch.zeros(len(rows), dtype=torch.int64))
 
 
+def assert_found_once(boxes, size, least=0.9, **changes):
+    result, _ = dataclasses.replace(SEARCH, **changes).run(painted(boxes, *size), find_blobs)
+    assert len(result.boxes) == len(boxes)
+    assert geometry.pairwise_iou(torch.tensor(boxes).float(), result.boxes).amax(1).min() > least
+
+
 def test_the_last_window_is_flush_with_the_edge():
-    assert [(w.x0, w.x1) for w in cover(500, 2000, 1024, 200)] == [
-        (0, 1024),
-        (824, 1848),
-        (976, 2000),
-    ]
+    spans = [(w.x0, w.x1) for w in cover(500, 2000, 1024, 200)]
+    assert spans == [(0, 1024), (824, 1848), (976, 2000)]
     assert cover(500, 1024, 1024, 200) == [Window(0, 0, 1024, 500)]
 
 
-def test_an_object_on_a_seam_comes_back_once_and_whole():
-    left, right = cover(100, 180, 100, 20)
-    short, long = (120, 20, 70, 8, 0), (125, 60, 80, 8, 0)  # they begin at x = 85
-    pieces = found((92.5, 20, 15, 8, 0, 0.9), (92.5, 60, 15, 1, 0, 0.9), (10, 90, 20, 6, 0, 0.5))
-    whole = found((40, 20, 70, 8, 0, 0.8), (45, 60, 80, 8, 0, 0.7))
-    parts = [place_in_scene(pieces, left, 100, 180, 20), place_in_scene(whole, right, 100, 180, 20)]
-    np.testing.assert_allclose(merge(parts, 0.1).boxes, [short, long, (10, 90, 20, 6, 0)])
+@pytest.mark.parametrize("seed", range(30))
+def test_a_ship_longer_than_a_window_comes_back_once_and_whole(seed):
+    rng = np.random.default_rng(seed)
+    angle = [0, 90, 45][seed] if seed < 3 else rng.uniform(-90, 90)
+    assert_found_once([(*rng.uniform(650, 1950, 2), 1200, 60, angle)], (2600, 2600))
+
+
+@pytest.mark.parametrize("angle", [0, 20, 45, 88])
+def test_slender_neighbours_across_seams_stay_apart(angle):
+    across = np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))])
+    boxes = [(*(920 + 20 * i * across), 700, 16, angle) for i in range(-8, 9)]
+    assert_found_once(boxes, (1848, 1848), 0.8)
+
+
+def test_ships_in_line_stay_apart():
+    assert_found_once([(610, 300, 620, 40, 0), (1240, 300, 620, 40, 0)], (600, 1848))
+
+
+def test_a_dense_scene_has_no_cap():
+    boxes = [(x, y, 22, 12, x + y) for x in range(20, 1880, 30) for y in range(20, 1880, 30)]
+    assert_found_once(boxes, (1900, 1900), 0.7)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"symmetries": EIGHT, "zooms": (0.7, 1.3)}, {"resize": Resize(0.3)}, {"scales": (0.5, 1)}],
+)
+def test_every_view_returns_to_the_scene(changes):
+    assert_found_once([(300, 200, 200, 70, 25), (1000, 500, 500, 90, -60)], (800, 1500), **changes)
+
+
+def test_flat_windows_are_skipped():
+    pixels, calls = painted([(50, 50, 40, 20, 0)], 3000, 3000), []
+    for scale in 1, 0.7:
+        search = dataclasses.replace(SEARCH, resize=Resize(scale))
+        search.run(pixels | 77, lambda windows: calls.append(1) or find_blobs(windows))
+    assert len(calls) == 2
 
 
 def test_a_whole_box_beats_a_better_scoring_piece():
     left, right = cover(100, 180, 100, 20)
-    parts = [
-        place_in_scene(found((70, 20, 50, 8, 0, 0.7)), left, 100, 180, 20),
-        place_in_scene(found((12, 20, 24, 8, 0, 0.9)), right, 100, 180, 20),
-    ]
-    assert merge(parts, 0.1).boxes.tolist() == [[70, 20, 50, 8, 0]]
+    parts = {left: found((70, 20, 50, 8, 0, 0.7)), right: found((8, 20, 14, 8, 0, 0.9))}
+    assert merge([stitch(parts, 100, 180, 20)], 0.1).boxes.tolist() == [[70, 20, 50, 8, 0]]
+
+
+def test_fusion_averages_boxes_and_doubts_what_one_view_sees():
+    first = found((10, 10, 40, 10, 89, 0.8), (90, 90, 20, 10, 0, 0.9))
+    result = fuse([first, found((10, 12, 40, 10, -89, 0.8))], 0.1)
+    assert result.scores.tolist() == pytest.approx([0.8, 0.45])
+    assert geometry.pairwise_iou(result.boxes[:1], torch.tensor([[10.0, 11, 40, 10, 90]])) > 0.999
+
+
+def test_shrinking_averages_any_number_of_bands():
+    pixels = np.random.default_rng(0).random((40, 60, 5), np.float32)
+    expected = pixels.reshape(10, 4, 15, 4, 5).mean((1, 3))
+    np.testing.assert_allclose(warp(pixels, np.eye(2) / 4, np.zeros(2), (15, 10)), expected, 1e-5)

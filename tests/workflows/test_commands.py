@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import cv2
@@ -16,6 +17,7 @@ from d2_orient.cli import main
 from d2_orient.data.generated import write_dataset
 from d2_orient.loading import shipped_configs
 from d2_orient.workflows import demo
+from d2_orient.workflows.evaluate import evaluate
 
 ROOT = Path(__file__).parents[2]
 
@@ -111,7 +113,7 @@ def test_refusals(generated, trained, tmp_path, capsys, monkeypatch):
         capsys, "--data", generated, "--eval-only", *weights, config="soba_nano"
     )
     assert "--resume" in refusal(capsys, "--data", generated, "OUTPUT_DIR", trained)
-    assert "--num-gpus" in refusal(capsys, "--num-gpus", 99)
+    assert "--dist-url" in refusal(capsys, "--num-machines", 2)
     shutil.copytree(generated, "other")
     write_text(tmp_path / "other/val/labelTxt/val_001.txt", "0 0 9 0 9 9 0 9 bridge")
     assert "class 'bridge'" in refusal(capsys, "--data", "other", "--eval-only", *weights)
@@ -149,4 +151,17 @@ def test_the_demo_replaces_only_its_own_folder(tmp_path, monkeypatch, capsys):
         main(command)
     assert "AP50 on unseen generated scenes" in capsys.readouterr().out
     assert cv2.imread(str(tmp_path / "detections.png")).any()
+    assert json.loads((tmp_path / "map/objects.geojson").read_text())["type"] == "FeatureCollection"
     assert d2_orient.load_config(weights=tmp_path / "model_final.pth").ORIENT.CLASSES[0] == "plane"
+
+
+def test_an_unlabelled_test_split_gives_a_submission(generated, trained, tmp_path):
+    shutil.copytree(generated / "val/images", tmp_path / "own/test/images")
+    shutil.copytree(generated / "train", tmp_path / "own/train")
+    weights = ["MODEL.WEIGHTS", trained / "model_final.pth"]
+    run("--data", tmp_path / "own", "--eval-only", *weights, "OUTPUT_DIR", tmp_path)
+    with zipfile.ZipFile(tmp_path / "inference/own_test/Task1.zip") as archive:
+        assert archive.namelist() == ["Task1_plane.txt", "Task1_ship.txt", "Task1_vehicle.txt"]
+        archive.extractall(tmp_path / "unpacked")
+    found = evaluate(generated, tmp_path / "unpacked")
+    assert found["AP50_voc12"] == pytest.approx(scores(trained)["AP50_voc12"], abs=0.01)

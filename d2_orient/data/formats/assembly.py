@@ -1,71 +1,184 @@
 """From any format's listing to checked scenes with one class list."""
 
 import difflib
-from collections import Counter
-from collections.abc import Sequence
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
+import torch
 
-from ...errors import DataError
-from ..rasters import image_size
+from ... import geometry
+from ...errors import DataError, ImageError
+from ..rasters import open_raster
+from ..rasters.picture import turned_upright
 from ..records import Dataset, Problem, Scene
-from .listing import Entry, Listing
+from .folders import name_key
+from .listing import Entry, Label, Listing
+from .outlines import quads_of, untangled
+from .parsing import place
 
-_ORDERS = np.array([[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 1, 3]])  # the three ways round four corners
-
-
-def assemble(format_name: str, listing: Listing, classes: Sequence[str] = ()) -> Dataset:
-    """Index the classes, repair what can be repaired and note what is wrong."""
-    entries = {entry.image: entry for split in listing.splits.values() for entry in split}
-    classes = tuple(classes) or listing.classes or _classes_found(list(entries.values()))
-    index = {name.casefold(): position for position, name in enumerate(classes)}
-    problems = list(listing.problems)
-    scenes = {image: _scene(entry, index, problems) for image, entry in entries.items()}
-    splits = {name: [scenes[e.image] for e in split] for name, split in listing.splits.items()}
-    return Dataset(format_name, classes, splits, problems)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def _classes_found(entries: list[Entry]) -> tuple[str, ...]:
-    """The names in use, sorted. Of names that differ only in case, the commonest stands for all."""
+def assemble(
+    format_name: str, listing: Listing, classes: Sequence[str] = (), need_images: bool = True
+) -> Dataset:
+    """Index the classes, repair what can be repaired and note what is wrong.
+
+    Labels without an image are left out if `need_images`, unless the folder has no image at all.
+    """
+    dataset = Dataset(format_name, (), {}, list(listing.problems), list(listing.errors))
+    splits = _usable(listing, need_images, dataset.problems)
+    entries = list({id(entry): entry for split in splits.values() for entry in split}.values())
+    used = Counter(label.name for e in entries for label in e.sheet.labels if label.outline)
+    commonest = _distinct(name for name, _ in used.most_common())
+    dataset.classes = _distinct(classes or listing.classes or sorted(commonest, key=_class_key))
+    index = {_class_key(name): position for position, name in enumerate(dataset.classes)}
+    lookup = {name: index.get(_class_key(name)) for name in used}
+    drafts = {}
+    for entry in entries:
+        try:
+            drafts[id(entry)] = _Draft(entry, lookup, dataset)
+        except DataError as error:
+            dataset.errors.append(str(error))
+    _fill_in(list(drafts.values()), dataset.problems)
+    for name, split in splits.items():
+        dataset.splits[name] = [drafts[id(entry)].scene for entry in split if id(entry) in drafts]
+        _name_apart(dataset.splits[name])
+    dataset.problems = list(dict.fromkeys(dataset.problems))
+    return dataset
+
+
+def _usable(listing: Listing, need_images: bool, problems: list[Problem]) -> dict[str, list[Entry]]:
+    """Each split's entries, less those that lack a label file or an image that they should have."""
+    need_images &= any(entry.image for split in listing.splits.values() for entry in split)
+    splits: dict[str, list[Entry]] = {}
+    for name, entries in listing.splits.items():
+        labelled, splits[name] = any(entry.source for entry in entries), []
+        for entry in entries:
+            if entry.image and labelled and not entry.source:
+                problems.append(Problem("image without labels, left out", entry.image))
+            elif entry.source and need_images and not entry.image:
+                item = "" if entry.name == entry.source.stem else entry.name
+                kind = "labels without an image, left out"
+                problems.append(Problem(kind, entry.source, None, item))
+            else:
+                splits[name].append(entry)
+    return splits
+
+
+def _class_key(name: str) -> str:
+    return name_key(" ".join(name.split()))
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Of names that differ only in case or spacing, the first stands for all."""
     spellings: dict[str, str] = {}
-    for name, _ in Counter(label.name for entry in entries for label in entry.labels).most_common():
-        spellings.setdefault(name.casefold(), name)
-    return tuple(spellings[key] for key in sorted(spellings))
+    for name in names:
+        spellings.setdefault(_class_key(name), _CONTROL.sub("?", " ".join(name.split())))
+    return tuple(spellings.values())
 
 
-def _scene(entry: Entry, index: dict[str, int], problems: list[Problem]) -> Scene:
-    for label in entry.labels:
-        if (key := label.name.casefold()) not in index:
-            close = difflib.get_close_matches(key, index, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the classes are {list(index)}"
-            raise DataError(f"{entry.source}:{label.line}: unknown class {label.name!r}; {hint}")
-    height, width = image_size(entry.image)
-    quads = np.array([label.corners for label in entry.labels], np.float64).reshape(-1, 4, 2)
-    quads, crossed, area = _untangled(quads)
-    outside = ((quads.max(1) <= 0) | (quads.min(1) >= (width, height))).any(1)
+class _Draft:
+    """A scene whose quadrilaterals are still to be made, together with those of all the others."""
+
+    def __init__(self, entry: Entry, lookup: dict[str, int | None], dataset: Dataset) -> None:
+        self.source = source = entry.source or entry.image or Path()
+        self.labels = [label for label in entry.sheet.labels if label.outline]
+        dataset.problems += [
+            _problem("shape that is no box or polygon, left out", source, label)
+            for label in entry.sheet.labels
+            if not label.outline
+        ]
+        for label in self.labels:
+            if lookup[label.name] is None or not label.name.strip():
+                raise _bad_class(label, source, dataset.classes)
+        if entry.sheet.in_shares and not entry.image:
+            raise DataError(f"{source}: its coordinates are shares of an image that is not there")
+        try:
+            raster, damage = open_raster(entry.image) if entry.image else None, ""
+        except ImageError as error:
+            raster, damage = None, str(error)
+        size = (raster.width, raster.height) if raster else (0, 0)
+        self.scales = size if raster and entry.sheet.in_shares else (1, 1)
+        self.as_stored = None  # the raster, if the labels were drawn with its EXIF turn ignored
+        if raster and entry.sheet.size not in (None, size):
+            if raster.orientation > 4 and entry.sheet.size == size[::-1]:
+                self.as_stored = raster
+            else:
+                kind = "labels made on an image of another size"
+                dataset.problems.append(Problem(kind, source, None, raster.path.name))
+        self.scene = Scene(
+            name=entry.name,
+            image=entry.image or source / entry.name,
+            height=size[1],
+            width=size[0],
+            quads=np.empty((0, 4, 2)),
+            classes=np.array([lookup[label.name] for label in self.labels], np.int64),
+            difficult=np.array([label.difficult for label in self.labels], np.int64),
+            labelled=entry.source is not None,
+            pixel_size=raster.pixel_size if raster else None,
+            damage=damage,
+        )
+
+
+def _bad_class(label: Label, source: Path, classes: Sequence[str]) -> DataError:
+    close = difflib.get_close_matches(label.name.casefold(), classes, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the classes are {list(classes)}"
+    fault = f"unknown class {label.name!r}; {hint}" if label.name.strip() else "no class name"
+    return DataError(f"{place(source, label.line)}: {fault}")
+
+
+def _problem(kind: str, source: Path, label: Label) -> Problem:
+    return Problem(kind, source, label.line, label.item)
+
+
+def _fill_in(drafts: list[_Draft], problems: list[Problem]) -> None:
+    labels = [label for draft in drafts for label in draft.labels]
+    counts = np.array([len(draft.labels) for draft in drafts], int)
+    owners, ends = np.repeat(np.arange(len(drafts)), counts), counts.cumsum()
+    scales = np.reshape([draft.scales for draft in drafts], (-1, 2))[owners]
+    quads, crossed = untangled(quads_of([label.outline for label in labels], scales))
+    for draft, start, end in zip(drafts, (ends - counts).tolist(), ends.tolist(), strict=True):
+        if draft.as_stored:
+            quads[start:end] = turned_upright(quads[start:end], draft.as_stored)
+        draft.scene.quads = quads[start:end]
+
+    sizes = np.reshape([(d.scene.width, d.scene.height) for d in drafts], (-1, 2))[owners]
+    centres = quads.mean(1)
+    areas = geometry.signed_area(torch.from_numpy(quads)).abs().numpy()
     for kind, flags in (
         ("self-crossing corners, reordered", crossed),
-        ("object without an area, not trained on", area < 1e-6),
-        ("object outside its image", outside),
+        ("degenerate object without an area, not trained on", areas < 1e-6),
+        ("object outside its image", ((centres < 0) | (centres > sizes)).any(1) & sizes.all(1)),
+        ("duplicate of an earlier object", _repeats(quads, owners)),
     ):
-        source = entry.source or entry.image
-        problems += [Problem(kind, source, entry.labels[i].line) for i in flags.nonzero()[0]]
-    classes = np.array([index[label.name.casefold()] for label in entry.labels], np.int64)
-    difficult = np.array([label.difficult for label in entry.labels], np.int64)
-    labelled = entry.source is not None
-    return Scene(entry.name, entry.image, height, width, quads, classes, difficult, labelled)
+        problems += [
+            _problem(kind, drafts[owners[i]].source, labels[i]) for i in flags.nonzero()[0]
+        ]
 
 
-def _untangled(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Quadrilaterals with bow-ties undone, which of them were bow-ties, and their areas."""
+def _repeats(quads: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Which objects have the corners of an earlier one in their image, to 0.1 px, in any order."""
+    corners = np.round(quads * 10).astype(np.int64)
+    keys = np.column_stack([owners, np.sort((corners[..., 0] << 32) + corners[..., 1])])
+    order = np.lexsort(keys.T)
+    repeated = np.zeros(len(quads), bool)
+    repeated[order[1:]] = (keys[order[1:]] == keys[order[:-1]]).all(1)
+    return repeated
 
-    def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
-    edges = quads[:, [1, 2, 3, 0]] - quads
-    turns = cross(edges, edges[:, [1, 2, 3, 0]])
-    crossed = ((turns > 0).sum(1) == 2) & ((turns < 0).sum(1) == 2)
-    ways = quads[:, _ORDERS]
-    areas = abs(cross(ways[:, :, 2] - ways[:, :, 0], ways[:, :, 3] - ways[:, :, 1])) / 2
-    chosen = np.arange(len(quads)), np.where(crossed, areas.argmax(1), 0)
-    return ways[chosen], crossed, areas[chosen]
+def _name_apart(scenes: list[Scene]) -> None:
+    """Give scenes of one split that share a stem the names of their folders too."""
+    alike = defaultdict(list)
+    for scene in scenes:
+        alike[name_key(scene.name)].append(scene)
+    for group in alike.values():
+        if len(group) > 1:
+            common = os.path.commonpath([scene.image.parent for scene in group])
+            for scene in group:
+                folders = scene.image.parent.relative_to(common).parts
+                scene.name = "_".join((*folders, scene.name)) if folders else scene.image.name

@@ -1,35 +1,51 @@
-"""What a format's reader returns, and how readers find and pair their files."""
+"""What a format's reader returns, and how readers pair label files with images."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import DataError
-from ..rasters import IMAGE_SUFFIXES
 from ..records import Problem
+from .folders import Folder, ImageIndex, closest, name_key, split_name
 from .parsing import text_lines
 
-_SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+
+class Options(NamedTuple):
+    """What a folder cannot say for itself."""
+
+    level: int = 1  # HRSC2016: 1 is "ship", 2 the kinds of ship and 3 their types
+    class_field: str = ""  # GIS layers: the attribute that holds the class
+    version: str | None = None  # DOTA: which labels
 
 
 class Label(NamedTuple):
     """One object, as its file gives it."""
 
-    corners: list[float]  # x1, y1, ..., x4, y4
+    # x1, y1, ... of a polygon; or five values, a box in our convention; or none, for any other shape
+    outline: Sequence[float]
     name: str
     difficult: int
-    line: int
+    line: int | None
+    item: str = ""  # tells it apart where the line may not
+
+
+class Sheet(NamedTuple):
+    """What a label file says about one image."""
+
+    labels: list[Label]
+    size: tuple[float, float] | None = None  # the (width, height) that the labelling tool saw
+    in_shares: bool = False  # coordinates run from 0 to 1
 
 
 class Entry(NamedTuple):
-    """An image with its label file, which an unlabelled split lacks."""
+    """An image and its labels. An unlabelled split has no `source`."""
 
     name: str
-    image: Path
+    image: Path | None
     source: Path | None
-    labels: list[Label]
+    sheet: Sheet = Sheet([])
 
 
 @dataclass
@@ -39,94 +55,77 @@ class Listing:
     splits: dict[str, list[Entry]] = field(default_factory=dict)
     classes: tuple[str, ...] = ()
     problems: list[Problem] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # one for each file that cannot be read
+
+    def parsed(
+        self, image: Path | None, source: Path, parse: Callable[[Path], Sheet]
+    ) -> list[Entry]:
+        """The entry of one label file, or none if it cannot be read."""
+        try:
+            return [Entry((image or source).stem, image, source, parse(source))]
+        except (DataError, OSError) as error:
+            self.errors.append(str(error))
+            return []
 
     def pair(
-        self, images: Path, labels: Path | None, suffix: str, parse: Callable[[Path], list[Label]]
+        self,
+        folder: Folder,
+        images: list[Path],
+        sources: list[Path],
+        parse: Callable[[Path], Sheet],
     ) -> list[Entry]:
-        """Match the images and label files under two folders by stem, and parse the labels."""
-        pictures = files_by_stem(images, IMAGE_SUFFIXES)
-        sources = files_by_stem(labels, (suffix,)) if labels else {}
-        if not sources:
-            return [Entry(image.stem, image, None, []) for image in pictures.values()]
-        for kind, files, others in (
-            ("image without a label file, left out", pictures, sources),
-            ("label file without an image, left out", sources, pictures),
-        ):
-            self.problems += [Problem(kind, files[stem]) for stem in files if stem not in others]
-        return [
-            Entry(image.stem, image, sources[stem], parse(sources[stem]))
-            for stem, image in pictures.items()
-            if stem in sources
-        ]
+        """Match images with label files by stem, and parse those. Other images are unlabelled."""
+        index, entries = ImageIndex(images), []
+        taken: dict[Path, Path] = {}
+        for source in sources:
+            split, choices = folder.split_of(source), index.with_stem(source.stem)
+            if split:
+                choices = [image for image in choices if folder.split_of(image) in (split, None)]
+            image = closest(choices, source)
+            if image and (first := taken.setdefault(image, source)) != source:
+                raise DataError(f"{first} and {source} share a name: which one labels {image}?")
+            entries += self.parsed(image, source, parse)
+        return entries + [Entry(image.stem, image, None) for image in images if image not in taken]
 
-    def split_by_lists(self, entries: list[Entry], folder: Path | None) -> None:
-        """Sort `entries` by the lists of names in `folder`. With no list, all are ``train``."""
-        lists = files_by_stem(folder, (".txt",)) if folder else {}
-        if not lists:
-            self.splits["train"] = entries
+    def add(self, split: str, entries: Iterable[Entry]) -> None:
+        """Put entries into a split."""
+        self.splits.setdefault(split, []).extend(entries)
+
+    def split_by_folders(self, folder: Folder, entries: Iterable[Entry]) -> None:
+        """Sort `entries` by the split that their paths name. With none, they are ``train``."""
+        for entry in entries:
+            named = (folder.split_of(path) for path in (entry.source, entry.image) if path)
+            self.add(next(filter(None, named), "train"), [entry])
+
+    def add_unlabelled(self, folder: Folder, index: ImageIndex) -> None:
+        """Add the images that no entry has."""
+        used = {entry.image for split in self.splits.values() for entry in split}
+        for image in index.images:
+            if image not in used:
+                split = folder.split_of(image) or next(iter(self.splits), "train")
+                self.add(split, [Entry(image.stem, image, None)])
+
+    def split_by_lists(self, folder: Folder, entries: list[Entry], lists: Path | None) -> None:
+        """Sort `entries` by the lists of names in the folder `lists`, or else by their paths."""
+        files = Folder(lists).files(".txt") if lists else []
+        if not files:
+            self.split_by_folders(folder, entries)
             return
-        by_name = {entry.name.casefold(): entry for entry in entries}
-        by_name |= {f"{name}{entry.image.suffix.lower()}": entry for name, entry in by_name.items()}
+        by_name = defaultdict(list)
+        for entry in entries:
+            by_name[name_key(entry.name)].append(entry)
+            if entry.image:
+                by_name[name_key(entry.name + entry.image.suffix)].append(entry)
         listed = set()
-        for stem, path in lists.items():
+        for path in files:
             members = {}
             for number, line in text_lines(path):
-                if entry := by_name.get(line.casefold()):
-                    members[entry.name] = entry
+                if found := by_name.get(name_key(line)):
+                    members |= {id(entry): entry for entry in found}
                 else:
                     self.problems.append(Problem("listed image not found", path, number))
-            self.splits[split_name(stem)] = list(members.values())
+            self.add(split_name(path.stem), members.values())
             listed |= set(members)
-        unlisted = (entry.image for entry in entries if entry.name not in listed)
-        self.problems += [Problem("image in no split list, left out", image) for image in unlisted]
-
-
-def split_name(word: str) -> str:
-    """``Valid`` -> ``val``, and so on."""
-    return _SPLIT_ALIASES.get(word.lower(), word.lower())
-
-
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The visible folders in `folder`, by lower-case name."""
-    with os.scandir(folder) as items:
-        found = sorted(Path(i) for i in items if i.is_dir() and not i.name.startswith((".", "__")))
-    return {path.name.lower(): path for path in found}
-
-
-def find_folder(root: Path, *choices: str) -> Path | None:
-    """The first of these relative paths that is a folder, in any letter case."""
-    for choice in choices:
-        folder: Path | None = root
-        for part in choice.lower().split("/"):
-            folder = subfolders(folder).get(part) if folder else None
-        if folder:
-            return folder
-    return None
-
-
-def require_folder(root: Path, *choices: str) -> Path:
-    """As `find_folder`, for one that must be there."""
-    if folder := find_folder(root, *choices):
-        return folder
-    raise DataError(f"{root} lacks the folder {' or '.join(choices)}")
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    yield from sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    for name, child in subfolders(folder).items():
-        # DOTA's archives put upright copies of the labels beside the oriented ones.
-        if not name.endswith("_hbb") and "task2" not in name:
-            yield from _walk(child)
-
-
-def files_by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
-    """The files of these kinds anywhere under `folder`, by case-folded stem."""
-    found: dict[str, Path] = {}
-    for path in _walk(folder):
-        if path.suffix.lower() in suffixes:
-            first = found.setdefault(path.stem.casefold(), path)
-            if first != path:
-                raise DataError(
-                    f"{first} and {path} share a name, so labels cannot tell them apart"
-                )
-    return found
+        for entry in entries:
+            if id(entry) not in listed and (file := entry.image or entry.source):
+                self.problems.append(Problem("image in no split list, left out", file))

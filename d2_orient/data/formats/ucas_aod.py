@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from ...errors import DataError
-from .listing import Entry, Label, Listing, files_by_stem, find_folder, require_folder
+from .folders import Folder, find_folder
+from .listing import Entry, Label, Listing, Options, Sheet
 from .parsing import is_number, label_rows, numbers
 
 NAME = "UCAS-AOD"
@@ -16,27 +17,29 @@ _ALIASES = {"airplane": "plane"}
 _CAR_IMAGES = 510  # the usual split lists number the planes on from the cars
 
 
-def recognises(root: Path) -> bool:
-    """Whether `root` has the original or the prepared layout."""
-    if find_folder(root, "AllImages"):
-        labels = find_folder(root, "Annotations")
+def recognises(folder: Folder) -> bool:
+    """Whether it has the original or the prepared layout."""
+    if find_folder(folder.root, "AllImages"):
+        labels = find_folder(folder.root, "Annotations")
     else:
-        labels = find_folder(root, *CLASSES)
-    return bool(labels and files_by_stem(labels, (".txt",)))
+        labels = find_folder(folder.root, *CLASSES)
+    return bool(labels and folder.files(".txt", under=labels))
 
 
-def read(root: Path) -> Listing:
+def read(folder: Folder, options: Options) -> Listing:
     """Split by the lists in ``ImageSets``; the data set has no official split."""
-    listing = Listing(classes=CLASSES)
+    root, listing = folder.root, Listing(classes=CLASSES)
     entries: list[Entry] = []
     if images := find_folder(root, "AllImages"):
-        entries = listing.pair(images, require_folder(root, "Annotations"), ".txt", parse)
+        sources = folder.files(".txt", under=find_folder(root, "Annotations"))
+        entries = listing.pair(folder, folder.images(images), sources, parse)
     else:
         for name in CLASSES:
-            if folder := find_folder(root, name):
-                found = listing.pair(folder, folder, ".txt", partial(parse, folder_class=name))
+            if part := find_folder(root, name):
+                files = folder.images(part), folder.files(".txt", under=part)
+                found = listing.pair(folder, *files, partial(parse, folder_class=name))
                 entries += [_renumbered(entry) if name == "plane" else entry for entry in found]
-    listing.split_by_lists(entries, find_folder(root, "ImageSets"))
+    listing.split_by_lists(folder, entries, find_folder(root, "ImageSets"))
     return listing
 
 
@@ -46,7 +49,7 @@ def _renumbered(entry: Entry) -> Entry:
     return entry._replace(name=f"plane_{entry.name}")
 
 
-def parse(path: Path, folder_class: str | None = None) -> list[Label]:
+def parse(path: Path, folder_class: str | None = None) -> Sheet:
     """The objects in one label file. Its angle column follows no one convention and is unused."""
     labels = []
     for line, fields in label_rows(path):
@@ -58,4 +61,4 @@ def parse(path: Path, folder_class: str | None = None) -> list[Label]:
             wanted = "13 numbers" if folder_class else "a class and 13 numbers"
             raise DataError(f"{path}:{line}: expected {wanted}, found {len(fields)} numbers")
         labels.append(Label(corners, _ALIASES.get(name, name), 0, line))
-    return labels
+    return Sheet(labels)

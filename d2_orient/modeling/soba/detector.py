@@ -8,8 +8,9 @@ from ...tiling import Detections
 from ..detector import OrientedDetector
 from ..focal import negative_terms
 from ..targets import Targets, mean_over_devices
+from .grid import Level, cached_grid
 from .matchers import match_nearest
-from .stages import SOBAOutputs
+from .stages import DeltaStage, PointStage, SOBAOutputs
 
 _FOCAL_ALPHA = 0.25
 
@@ -41,6 +42,28 @@ class SOBANet(OrientedDetector):
                 focal = _focal_loss(stage.logits, background, (*at, targets.classes[objects]))
                 losses[f"loss_class{number}"] = focal / count
         return losses
+
+    def to_tensors(self, outputs: SOBAOutputs) -> tuple[dict[str, Tensor], list[int]]:
+        """The last stage, and the levels' strides."""
+        stage = outputs.stages[-1]
+        names = ("deltas", "priors") if isinstance(stage, DeltaStage) else ("points",)
+        tensors = {name: getattr(stage, name) for name in ("logits", *names)}
+        return tensors, [level.stride for level in outputs.grid.levels]
+
+    def from_tensors(
+        self, tensors: dict[str, Tensor], layout: list[int], height: int, width: int
+    ) -> SOBAOutputs:
+        """The reverse of `to_tensors`."""
+        levels = tuple(
+            Level(stride, -(-height // stride), -(-width // stride)) for stride in layout
+        )
+        logits = tensors["logits"]
+        stage = (
+            PointStage(logits, tensors["points"], None)
+            if "points" in tensors
+            else DeltaStage(logits, tensors["deltas"], tensors["priors"])
+        )
+        return SOBAOutputs(cached_grid(levels, logits.device), [stage])
 
     def decode(self, outputs: SOBAOutputs, image: int, height: int, width: int) -> Detections:
         """The last stage's boxes that score above the threshold."""

@@ -54,7 +54,8 @@ def _cells(level: Level) -> Tensor:
 
 
 @functools.lru_cache(maxsize=8)
-def _cached(levels: tuple[Level, ...], device: torch.device) -> Grid:
+def cached_grid(levels: tuple[Level, ...], device: torch.device) -> Grid:
+    """The grid of these levels, made once."""
     with torch.inference_mode(False):
         return Grid(levels, device)
 
@@ -62,4 +63,5 @@ def _cached(levels: tuple[Level, ...], device: torch.device) -> Grid:
 def grid_of(features: Sequence[Tensor], strides: Sequence[int]) -> Grid:
     """The grid under these ``Tensor[B, channels, H, W]`` maps."""
     levels = (Level(stride, *f.shape[2:]) for f, stride in zip(features, strides, strict=True))
-    return _cached(tuple(levels), features[0].device)
+    make = Grid if torch.compiler.is_compiling() else cached_grid  # sizes are symbols in an export
+    return make(tuple(levels), features[0].device)

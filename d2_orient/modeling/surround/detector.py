@@ -37,6 +37,16 @@ class SurroundNet(OrientedDetector):
         positives = self.matcher(targets, outputs.stride, *outputs.heat.shape[1:3])
         return self.loss(outputs, targets, positives)
 
+    def to_tensors(self, outputs: SurroundOutputs) -> tuple[dict[str, Tensor], int]:
+        """The two maps, and their stride."""
+        return {"heat": outputs.heat, "geometry": outputs.shape}, outputs.stride
+
+    def from_tensors(
+        self, tensors: dict[str, Tensor], layout: int, height: int, width: int
+    ) -> SurroundOutputs:
+        """The reverse of `to_tensors`."""
+        return SurroundOutputs(tensors["heat"], tensors["geometry"], None, layout)
+
     def decode(self, outputs: SurroundOutputs, image: int, height: int, width: int) -> Detections:
         """The best branch of each cell and class that scores above the threshold."""
         rows, columns = -(-height // outputs.stride), -(-width // outputs.stride)

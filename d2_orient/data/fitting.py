@@ -1,0 +1,94 @@
+"""Filling in what a config leaves to the training data: bands, resolution, scale and schedule."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..loading import normalise_by
+from ..tiling import Resize
+from .rasters.statistics import measure
+from .records import Scene
+from .summary import boxes_of
+
+logger = logging.getLogger(__name__)
+
+_IMAGENET_MEAN = [123.675, 116.28, 103.53]
+SMALLEST_CROP, _LARGEST_CROP = 192, 384
+_LONG_PERCENTILE, _THIN_PERCENTILE = 97, 10
+_FILL = 0.85  # of a crop's side, by a long object
+_THINNEST = 8.0  # px that a thin object keeps
+_STEPS_AN_OBJECT, _STEPS = 4, (3000, 100_000)
+
+
+def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+    """Set the keys of `cfg` that ask to be learned. The others stay as they are."""
+    keys = cfg.ORIENT
+    if not keys.INPUT.DTYPE:
+        _fit_bands(cfg, scenes)
+    if not keys.INPUT.RESOLUTION:
+        sizes = [min(scene.pixel_size) for scene in scenes if scene.pixel_size]
+        keys.INPUT.RESOLUTION = float(np.median(sizes)) if len(sizes) == len(scenes) else -1.0
+        if keys.INPUT.RESOLUTION > 0:
+            logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
+    if not keys.AUGMENT.CROP:
+        _fit_crop(cfg, scenes)
+    keys.INPUT.SCALE = keys.INPUT.SCALE or 1.0
+    if not cfg.SOLVER.MAX_ITER:
+        steps = np.clip(_STEPS_AN_OBJECT * sum(len(scene.quads) for scene in scenes), *_STEPS)
+        cfg.SOLVER.MAX_ITER = int(round(steps * 8 / cfg.SOLVER.IMS_PER_BATCH, -2)) or 100
+    _warn_of_large_objects(cfg, scenes)
+
+
+def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+    """Ordinary pictures keep the normalisation that the trunk was pretrained with."""
+    keys = cfg.ORIENT.INPUT
+    found = measure([scene.image for scene in scenes], keys.BANDS)
+    if keys.VALUE_RANGE and len(found.mean) in (1, 3):
+        keys.DTYPE = "uint8"
+        return
+    keys.DTYPE = found.dtype
+    if not found.ordinary:
+        keys.RANGE = tuple(keys.VALUE_RANGE or found.range)
+        if list(cfg.MODEL.PIXEL_MEAN) == _IMAGENET_MEAN:
+            normalise_by(cfg, found.mean, found.std)
+        means = ", ".join(f"{value:.4g}" for value in cfg.MODEL.PIXEL_MEAN)
+        logger.info(
+            "The model takes %d bands of %s, with means %s", len(found.mean), found.dtype, means
+        )
+
+
+def _sides(cfg: CfgNode, scenes: Sequence[Scene]) -> np.ndarray:
+    """``[N, 2]``: each object's length and width, resized as `cfg` stands."""
+    resize = Resize.from_config(cfg)
+    factors = [resize.factors(s.height, s.width, s.pixel_size).mean() for s in scenes]
+    return boxes_of(scenes)[:, 2:4] * np.repeat(factors, [len(s.quads) for s in scenes])[:, None]
+
+
+def _fit_crop(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+    """Shrink until long objects fit the smallest crop, or thin ones would vanish; then widen it."""
+    keys, sides = cfg.ORIENT, _sides(cfg, scenes)
+    sides = sides[sides[:, 1] > 0] if sides[:, 1].any() else np.ones((1, 2))
+    long = float(np.percentile(sides[:, 0], _LONG_PERCENTILE))
+    thin = float(np.percentile(sides[:, 1], _THIN_PERCENTILE))
+    if not keys.INPUT.SCALE:
+        scale = max(min(1.0, _FILL * SMALLEST_CROP / long), min(_THINNEST / thin, 1.0))
+        keys.INPUT.SCALE = 1.0 if scale > 0.85 else float(f"{scale:.2g}")
+        long *= keys.INPUT.SCALE
+    keys.AUGMENT.CROP = int(np.clip(32 * round(long / _FILL / 32), SMALLEST_CROP, _LARGEST_CROP))
+    logger.info("From the labels: scale %g, crops of %d px", keys.INPUT.SCALE, keys.AUGMENT.CROP)
+
+
+def _warn_of_large_objects(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+    """An object that no crop can show enough of is always ignored, and so never learned."""
+    keys = cfg.ORIENT.AUGMENT
+    lengths = _sides(cfg, scenes)[:, 0] * min(keys.SCALES) * min(keys.JITTER)
+    if count := (lengths * keys.MIN_VISIBLE > keys.CROP).sum():
+        logger.warning(
+            "%d of %d training objects are too large for a %d px crop: "
+            "raise ORIENT.AUGMENT.CROP or lower ORIENT.INPUT.SCALE",
+            count,
+            len(lengths),
+            keys.CROP,
+        )

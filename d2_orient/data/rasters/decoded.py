@@ -1,0 +1,74 @@
+"""Keeping images decoded, so that a training window costs only its own pixels."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import numpy as np
+from torch.utils.data import get_worker_info
+
+from ...files import replacing
+from ...tiling import Pixels
+from .bands import Bands, View
+from .opening import open_raster
+from .raster import unreadable
+from .windowed import WindowedRaster
+
+_MEMORY = 512 << 20  # bytes of decoded images that the loader processes keep between them
+_SPARE_DISK = 4 << 30  # bytes that the cache leaves free, for checkpoints above all
+_LARGEST_DECODED = 1 << 26  # values; a larger raster is read by window
+_OPEN_FILES = 64
+
+
+class DecodedImages:
+    """Decodes each image once, into the `bands` of a model.
+
+    The first few stay in memory. The rest go to a folder that all loader processes share, and are
+    mapped from there. Without a `folder`, a temporary one lasts as long as this object.
+    """
+
+    def __init__(self, folder: Path | None = None, bands: Bands | None = None) -> None:
+        self.folder = folder or Path(tempfile.mkdtemp(prefix="d2_orient_"))
+        if folder is None:
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self.bands = bands or Bands()
+        self._kept: dict[Path, np.ndarray] = {}
+        self._kept_bytes = 0
+        self._open: dict[tuple[int, Path], View] = {}  # processes cannot share an open file
+
+    def __getitem__(self, path: Path) -> Pixels:
+        if path in self._kept:
+            return self._kept[path]
+        if (os.getpid(), path) in self._open:
+            return self._open[os.getpid(), path]
+        stored = self._stored_at(path)
+        try:
+            return np.load(stored, mmap_mode="r")
+        except (FileNotFoundError, EOFError, ValueError):  # not there yet, or cut by a power loss
+            view = self.bands.view(open_raster(path))
+        if isinstance(view.raster, WindowedRaster) and np.prod(view.shape) > _LARGEST_DECODED:
+            if len(self._open) == _OPEN_FILES:
+                del self._open[next(iter(self._open))]
+            self._open[os.getpid(), path] = view
+            return view
+        pixels, worker = view[:, :], get_worker_info()
+        if self._kept_bytes + pixels.nbytes <= _MEMORY // (worker.num_workers if worker else 1):
+            self._kept[path] = pixels
+            self._kept_bytes += pixels.nbytes
+            return pixels
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self.folder).free > _SPARE_DISK + pixels.nbytes:
+            with replacing(stored) as stream:
+                np.save(stream, pixels)
+        return pixels
+
+    def _stored_at(self, path: Path) -> Path:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise unreadable(path, error) from error
+        key = hashlib.sha1(ascii((path, status.st_size, status.st_mtime_ns, self.bands)).encode())
+        return self.folder / f"{key.hexdigest()}.npy"

@@ -1,0 +1,73 @@
+"""Between a raster's pixels, its map, longitude and latitude, and metres on the ground."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import DataError
+from ...extras import require
+from ...tiling import PixelSize
+
+LON_LAT = "OGC:CRS84"
+
+_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # WGS 84
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """Where a pixel grid lies. Points are ``[..., 2]`` arrays, with x or longitude first."""
+
+    transform: tuple[float, ...]  # x = a * column + b * row + c, y = d * column + e * row + f
+    crs: str  # WKT
+
+    @classmethod
+    def of(cls, file: Any) -> "Georeference | None":
+        """That of an open rasterio file, if it has both a grid and a CRS on the Earth."""
+        crs, transform = file.crs, file.transform
+        if not crs or transform.is_identity or transform.is_degenerate:
+            return None
+        on_earth = crs.is_projected or crs.is_geographic
+        return cls(tuple(transform)[:6], crs.to_wkt()) if on_earth else None
+
+    def to_map(self, points: np.ndarray) -> np.ndarray:
+        """From pixels to the raster's CRS."""
+        matrix = np.reshape(self.transform, (2, 3))
+        return points @ matrix[:, :2].T + matrix[:, 2]
+
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """The reverse of `to_map`."""
+        matrix = np.reshape(self.transform, (2, 3))
+        return (points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
+
+    def to_lon_lat(self, points: np.ndarray) -> np.ndarray:
+        """From pixels to degrees on WGS 84."""
+        return reprojected(self.to_map(points), self.crs, LON_LAT)
+
+    def pixel_size(self, x: float, y: float) -> PixelSize:
+        """That of the pixel at this place."""
+        steps = metres_from_first(self.to_lon_lat(np.array([[x, y], [x + 1, y], [x, y + 1]])))
+        along, down = np.linalg.norm(steps[1:], axis=1).tolist()
+        return along, down
+
+
+def reprojected(points: np.ndarray, source: str, target: str) -> np.ndarray:
+    """The same points in another CRS."""
+    if source == target or not points.size:
+        return points
+    transform = require("rasterio.warp").transform
+    try:
+        moved = np.array(transform(source, target, *points.reshape(-1, 2).T))
+    except Exception as error:  # GDAL's errors have no public base class
+        raise DataError(f"the coordinates do not fit their CRS: {error}") from error
+    return moved.T.reshape(points.shape)
+
+
+def metres_from_first(lon_lat: np.ndarray) -> np.ndarray:
+    """East and north of the first point of each ``[..., P, 2]`` set of nearby points."""
+    steps = np.radians((lon_lat - lon_lat[..., :1, :] + 180) % 360 - 180)
+    latitude = np.radians(lon_lat[..., 1:].mean(-2, keepdims=True))
+    squash = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
+    east = _RADIUS * np.cos(latitude) / squash**0.5
+    north = _RADIUS * (1 - _ECCENTRICITY_SQUARED) / squash**1.5
+    return steps * np.concatenate([east, north], -1)

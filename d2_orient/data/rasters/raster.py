@@ -1,0 +1,55 @@
+"""What every kind of image file offers."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import DataError, ImageError
+from ...tiling import PixelSize
+from .georeference import Georeference
+
+
+class Layout(NamedTuple):
+    """A file's bands."""
+
+    dtype: str
+    count: int  # type: ignore[assignment]
+    colours: list[int]  # the bands that are not alpha, from 0; red, green and blue in that order
+
+
+class Raster(ABC):
+    """An image file whose header has been read. Its size is that of the upright image."""
+
+    orientation = 1  # EXIF's
+    georeference: Georeference | None = None
+
+    def __init__(self, path: Path, height: int, width: int, most_pixels: int) -> None:
+        if height * width > most_pixels:
+            raise DataError(f"{path} is {width} x {height} px; the limit is {most_pixels:,} pixels")
+        self.path = path
+        self.height = height
+        self.width = width
+        self.files = [path]  # all that its pixels and place come from
+
+    @property
+    def pixel_size(self) -> PixelSize | None:
+        """Metres on the ground at the centre, if it is georeferenced."""
+        return self.georeference and self.georeference.pixel_size(self.width / 2, self.height / 2)
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Its bands."""
+
+    @abstractmethod
+    def read(
+        self, rows: slice, columns: slice, bands: list[int]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """``[H, W, bands]`` values and, if any may be missing, a mask of those that are."""
+
+
+def unreadable(path: Path, cause: object) -> ImageError:
+    """The error for a file that cannot be opened or decoded."""
+    return ImageError(f"{path} cannot be read as an image: {cause}")

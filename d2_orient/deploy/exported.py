@@ -1,0 +1,73 @@
+"""An ONNX export as a detector that decodes, tiles and merges as its checkpoint does.
+
+The file has one input, ``image``: float32 ``[B, bands, H, W]`` in the raster's own values, RGB for
+colour. Its metadata has one entry, ``d2_orient``, of JSON: the checkpoint less its tensors, and
+
+===================  ==========================================================
+``export_version``   1
+``multiple``         H and W must be multiples of this; pad with ``pixel_mean``
+``layout``           what the detector needs to make sense of the outputs
+===================  ==========================================================
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import nn
+
+from ..errors import WeightsError
+from ..extras import require
+from ..modeling import OrientedDetector
+from ..modeling.registry import lookup
+from .runtimes import RUNTIMES
+
+EXPORT_VERSION = 1
+METADATA_KEY = "d2_orient"
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """What an export says about itself. One that points to other files is refused."""
+    onnx = require("onnx")
+    if not path.is_file():
+        raise WeightsError(f"{path}: no such export")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+        contents = json.loads({e.key: e.value for e in model.metadata_props}[METADATA_KEY])
+        newer = contents["export_version"] > EXPORT_VERSION
+    except Exception as error:  # protobuf's errors among them
+        raise WeightsError(f"{path} is damaged, or was not made by `d2-orient export`") from error
+    if newer:
+        raise WeightsError(f"{path} has format {contents['export_version']}: upgrade d2_orient")
+    if any(tensor.external_data for tensor in model.graph.initializer):
+        raise WeightsError(f"{path} keeps its weights in other files, as our exports never do")
+    return contents
+
+
+def exported_detector(
+    path: Path, contents: dict[str, Any], cfg: CfgNode, runtime: str
+) -> OrientedDetector:
+    """The detector of `cfg`, with the file at `path` in place of its network."""
+    session = RUNTIMES[runtime](path.read_bytes(), cfg.ORIENT.PRECISION)
+    family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
+    no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
+    detector = family(**no_parts, **OrientedDetector.settings(cfg)).eval()
+    step, mean = contents["multiple"], np.array(contents["pixel_mean"], np.float32)
+
+    def network(windows: Sequence[np.ndarray]) -> Any:
+        rows, columns, bands = windows[0].shape
+        height, width = -(-rows // step) * step, -(-columns // step) * step
+        batch = np.empty((len(windows), height, width, bands), np.float32)
+        batch[:, rows:] = batch[:, :, columns:] = mean
+        for slot, window in zip(batch, windows, strict=True):
+            slot[:rows, :columns] = window
+        tensors = {name: torch.from_numpy(values) for name, values in session(batch).items()}
+        return detector.from_tensors(tensors, contents["layout"], height, width)
+
+    detector.runtime, detector.has_weights = network, True
+    return detector

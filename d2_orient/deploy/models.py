@@ -1,0 +1,45 @@
+"""Opening a checkpoint or an export for prediction."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detectron2.config import CfgNode
+
+from .. import checkpoint
+from ..errors import ConfigError
+from ..loading import build_config, load_config, parse_overrides
+from ..modeling import OrientedDetector, build_detector
+from .exported import exported_detector, read_metadata
+from .runtimes import RUNTIMES
+
+_UNMEASURED_THRESHOLD = 0.3
+
+
+class LoadedModel(NamedTuple):
+    """A detector that is ready to predict."""
+
+    cfg: CfgNode
+    detector: OrientedDetector
+    threshold: float  # the score with the best F1 on validation
+
+
+def load_model(
+    path: str | Path, opts: Sequence[Any] = (), runtime: str | None = None
+) -> LoadedModel:
+    """A ``.onnx`` file is an export, which runs in OpenVINO unless `runtime` says otherwise."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() == ".onnx":
+        if runtime not in (None, *RUNTIMES):
+            raise ConfigError(f"the runtime must be {' or '.join(RUNTIMES)}, not {runtime!r}")
+        contents = read_metadata(path)
+        cfg = build_config(contents["config"] | parse_overrides(opts))
+        cfg.MODEL.WEIGHTS = str(path)
+        detector = exported_detector(path, contents, cfg, runtime or "openvino")
+    elif runtime:
+        raise ConfigError(f"{runtime} runs exports: make one with `d2-orient export {path}`")
+    else:
+        contents, cfg = checkpoint.read(path), load_config(None, path, opts)
+        detector = build_detector(cfg).eval()
+        detector.load_state_dict(contents["model"], strict=False)
+    return LoadedModel(cfg, detector, contents.get("score_threshold") or _UNMEASURED_THRESHOLD)

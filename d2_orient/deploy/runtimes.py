@@ -1,0 +1,57 @@
+"""ONNX Runtime and OpenVINO, each as a function from a batch of pixels to named outputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from .. import hardware
+from ..extras import require
+
+Session = Callable[[np.ndarray], dict[str, np.ndarray]]  # takes float32 [B, H, W, bands]
+
+
+def _onnxruntime(model: bytes, precision: str) -> Session:
+    onnxruntime = require("onnxruntime")
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Idle threads would otherwise spin on the cores that decoding and reading need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    wanted = "CUDAExecutionProvider", "CPUExecutionProvider"
+    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    session = onnxruntime.InferenceSession(model, options, providers)
+    (image,), names = session.get_inputs(), [output.name for output in session.get_outputs()]
+
+    def run(batch: np.ndarray) -> dict[str, np.ndarray]:
+        planes = np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
+        return dict(zip(names, session.run(None, {image.name: planes}), strict=True))
+
+    return run
+
+
+def _openvino(model: bytes, precision: str) -> Session:
+    openvino = require("openvino")
+    core = openvino.Core()
+    steps = openvino.preprocess.PrePostProcessor(core.read_model(model))
+    steps.input().tensor().set_layout(openvino.Layout("NHWC"))
+    steps.input().model().set_layout(openvino.Layout("NCHW"))
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16"
+        if hardware.uses_bf16(torch.device("cpu"), precision)
+        else "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled = core.compile_model(steps.build(), "CPU", settings)
+    request = compiled.create_infer_request()
+
+    def run(batch: np.ndarray) -> dict[str, np.ndarray]:
+        results = request.infer([batch], share_inputs=True, share_outputs=True)
+        return {output.any_name: values for output, values in results.items()}
+
+    return run
+
+
+RUNTIMES = {"openvino": _openvino, "onnxruntime": _onnxruntime}

@@ -1,0 +1,92 @@
+"""Writing a detector's network as an ONNX graph, and checking that graph."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import OrientError
+from ..extras import require
+from ..modeling import OrientedDetector
+from .exported import EXPORT_VERSION, METADATA_KEY
+from .runtimes import RUNTIMES
+
+_TOLERANCE = 2e-3  # of an output's norm
+
+
+class _Graph(nn.Module):
+    """From raw values to the detector's named outputs."""
+
+    def __init__(self, detector: OrientedDetector) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def named(self, image: Tensor) -> tuple[dict[str, Tensor], Any]:
+        detector = self.detector
+        features = detector.backbone((image - detector.pixel_mean) / detector.pixel_std)
+        return detector.to_tensors(detector.head(features))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.named(image)[0].values())
+
+
+def _noise(detector: OrientedDetector, batch: int, height: int, width: int) -> Tensor:
+    shape = batch, len(detector.pixel_mean), height, width
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(height))
+    return noise * detector.pixel_std + detector.pixel_mean
+
+
+@torch.no_grad()
+def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any]) -> float:
+    """Export a detector on the CPU, with its checkpoint's plain `contents` as metadata.
+
+    Returns how far the file is from PyTorch on a second image of another size, and refuses if far.
+    """
+    require("onnxscript")
+    graph, step = _Graph(detector).eval(), max(1, detector.backbone.size_divisibility)
+    graph.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    unit = step * -(-128 // step)
+    first, second = _noise(detector, 2, 2 * unit, 3 * unit), _noise(detector, 1, unit + step, unit)
+    expected, layout = graph.named(second)
+    dims = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            graph,
+            (first,),
+            input_names=["image"],
+            output_names=list(expected),
+            dynamic_shapes=(dims,),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for part in (
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        model.graph,
+    ):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    metadata = contents | {"export_version": EXPORT_VERSION, "multiple": step, "layout": layout}
+    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
+    data = model.SerializeToString()
+
+    found = RUNTIMES["onnxruntime"](data, "float32")(second.permute(0, 2, 3, 1).numpy())
+    errors = [
+        np.linalg.norm(found[name] - value.numpy()) / value.norm().clamp(min=1e-6).item()
+        if found[name].shape == value.shape
+        else np.inf
+        for name, value in expected.items()
+    ]
+    if not (error := float(np.max(errors))) < _TOLERANCE:
+        raise OrientError(f"the export differs from PyTorch by {error:.2g}, so it was not saved")
+    path.write_bytes(data)
+    return error

@@ -1,0 +1,143 @@
+"""Where a detector's errors lie: thresholds, confusions, and AP by the shape of the objects."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .. import geometry
+from .scoring import Matches, Objects, best_truths, precision_recall, voc12
+
+BINS = {
+    "aspect": (1, 2, 3, 5, 8, math.inf),
+    "size": (0, 16, 32, 64, 128, math.inf),
+    "angle": (0, 15, 30, 45, 60, 75, 90),
+}
+ANGLE_ERROR_BINS = (0, 1, 2, 5, 10, 20, 45, 90)
+DIRECTED_ASPECT = 1.2  # a squarer box has no clear direction
+
+
+class OperatingPoint(NamedTuple):
+    """What keeping the scores from `threshold` up gives."""
+
+    threshold: float
+    precision: float
+    recall: float
+    f1: float
+
+
+def best_point(matches: Matches, ranked: np.ndarray, objects: int) -> OperatingPoint | None:
+    """The threshold with the best F1 over these detections, if any of them is right."""
+    right, counted = matches.outcomes()
+    precision, recall = precision_recall(ranked, right, counted, max(1, objects))
+    if not recall.any():
+        return None
+    scores = matches.scores[ranked[counted[ranked]]]
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    best = int((f1 * (np.diff(scores, append=-math.inf) < 0)).argmax())  # never within a tie
+    # Halfway to the next score down is the safest place for new images.
+    below = scores[best + 1] if best + 1 < len(scores) else min(0.0, scores[best])
+    values = (scores[best] + below) / 2, precision[best], recall[best], f1[best]
+    return OperatingPoint(*map(float, values))
+
+
+def best_threshold(matches: Matches) -> float | None:
+    """The one threshold with the best F1 over all classes."""
+    point = best_point(matches, matches.ranking, int((~matches.difficult).sum()))
+    return None if point is None else point.threshold
+
+
+class Mistakes(NamedTuple):
+    """What goes wrong at one threshold."""
+
+    confusion: np.ndarray  # [C + 1, C + 1] truths by detections; the last of each is "nothing"
+    missed: np.ndarray  # truths, largest first
+    alarms: np.ndarray  # false detections, best first
+
+
+def mistakes(matches: Matches, threshold: float) -> Mistakes:
+    """A false detection on a missed object of another class counts as one confusion."""
+    right, counted = matches.outcomes()
+    kept, count = counted & (matches.scores >= threshold), len(matches.classes)
+    unfound = ~matches.difficult
+    unfound[matches.truth[kept & right]] = False
+    missed, false = np.flatnonzero(unfound), np.flatnonzero(kept & ~right)
+
+    def classless(objects: Objects) -> Objects:
+        return objects._replace(classes=np.zeros_like(objects.classes))
+
+    alarms, misses = matches.found.take(false), matches.truths.take(missed)
+    iou, partner = best_truths(classless(alarms), classless(misses))
+    order = np.argsort(-matches.scores[false], kind="stable")
+    other_class = np.append(misses.classes, -1)[partner] != alarms.classes
+    hits = order[((iou > 0.5) & other_class)[order]]
+    hits = hits[np.unique(partner[hits], return_index=True)[1]]
+    confusion = np.zeros((count + 1, count + 1), np.int64)
+    correct = matches.found.classes[kept & right]
+    for truths, detections in (
+        (correct, correct),
+        (misses.classes[partner[hits]], alarms.classes[hits]),
+        (np.delete(misses.classes, partner[hits]), count),
+        (count, np.delete(alarms.classes, hits)),
+    ):
+        np.add.at(confusion, (truths, detections), 1)
+    areas = geometry.signed_area(torch.from_numpy(misses.quads)).abs().numpy()
+    return Mistakes(confusion, missed[np.argsort(-areas, kind="stable")], false[order])
+
+
+class Bin(NamedTuple):
+    """The objects whose measure is from `low` up to `high`."""
+
+    low: float
+    high: float
+    objects: int
+    value: float | None
+
+
+class Shapes:
+    """The boxes of all truths and detections, and what can be told from them."""
+
+    def __init__(self, matches: Matches) -> None:
+        self.matches = matches
+        self.truths, self.found = (
+            geometry.polygons_to_boxes(torch.from_numpy(objects.quads)).numpy()
+            for objects in (matches.truths, matches.found)
+        )
+
+    def ap_by(self, measure: str) -> list[Bin]:
+        """Mean VOC12 AP50 in each of the measure's `BINS`.
+
+        As in COCO's size classes, a detection does not count if its truth or, without one, the
+        detection itself lies in another bin.
+        """
+        matches, bins = self.matches, []
+        truths, found = (_bin_numbers(boxes, measure) for boxes in (self.truths, self.found))
+        for number, (low, high) in enumerate(itertools.pairwise(BINS[measure])):
+            skipped = matches.difficult | (truths != number)
+            right, counted = matches.outcomes(skipped=skipped)
+            counted &= (matches.iou > 0.5) | (found == number)
+            areas = [
+                100 * voc12(*precision_recall(ranked, right, counted, objects))
+                for _, ranked, objects in matches.by_class(skipped)
+            ]
+            bins.append(Bin(low, high, int((~skipped).sum()), np.mean(areas) if areas else None))
+        return bins
+
+    def angle_errors(self) -> np.ndarray:
+        """Degrees between the long axes of each right detection and its truth, if that has one."""
+        right, _ = self.matches.outcomes()
+        truths, found = self.truths[self.matches.truth[right]], self.found[right]
+        errors = abs((found[:, 4] - truths[:, 4] + 90) % 180 - 90)
+        return errors[truths[:, 2] >= DIRECTED_ASPECT * truths[:, 3]]
+
+
+def _bin_numbers(boxes: np.ndarray, measure: str) -> np.ndarray:
+    length, width, angle = boxes[:, 2:].T
+    values = {
+        "aspect": length / np.maximum(width, 1e-9),
+        "size": np.sqrt(length * width),
+        "angle": abs(angle),
+    }[measure]
+    return np.digitize(values.round(6), BINS[measure][1:-1])

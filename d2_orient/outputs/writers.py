@@ -1,0 +1,56 @@
+"""Choosing a writer by the output's name, and refusing early what it could not write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import OrientError
+from ..evaluation import task1
+from . import geojson, geopackage, table
+from .prediction import Prediction
+
+# These are meant as files, so making a folder of that name would be a surprise.
+_NOT_WRITTEN = {
+    ".json",
+    ".shp",
+    ".kml",
+    ".txt",
+    ".zip",
+    ".png",
+    ".jpg",
+    ".tif",
+    ".xlsx",
+    ".parquet",
+}
+
+
+class Writer(NamedTuple):
+    """How predictions get into an output."""
+
+    write: Callable[[Path, Sequence[Prediction]], None]
+    needs_map: bool = False
+    keeps_all: bool = False  # every score that the evaluator would see, not only the confident ones
+
+
+def _write_task1(folder: Path, predictions: Sequence[Prediction]) -> None:
+    found = {scene.image.stem: scene.found for scene in predictions}
+    task1.write_folder(folder, found, predictions[0].class_names)
+
+
+def writer_for(output: Path, images: Mapping[Path, str], classes: Sequence[str]) -> Writer:
+    """The writer for `output`, which is to hold these images' objects."""
+    suffix = "" if output.is_dir() else output.suffix.lower()
+    if suffix == ".geojson":
+        return Writer(geojson.write, needs_map=True)
+    if suffix == ".gpkg":
+        geopackage.refuse_if_foreign(output)
+        return Writer(geopackage.write, needs_map=True)
+    if suffix == ".csv":
+        return Writer(table.write)
+    if suffix in _NOT_WRITTEN or output.is_file():
+        raise OrientError(f"--output must be a .geojson, .gpkg or .csv file or a folder: {output}")
+    task1.check_names((image.stem, image) for image in images)
+    own = set(map(task1.file_name, classes))
+    if strangers := sorted(p.name for p in output.glob("Task1_*.txt") if p.name not in own):
+        raise OrientError(f"{output} holds another model's {strangers[0]}: choose a new --output")
+    return Writer(_write_task1, keeps_all=True)

@@ -1,0 +1,176 @@
+"""The ``predict`` command: from images and rasters of any size to polygons."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from detectron2.utils import comm
+from rich import get_console
+from rich.progress import Progress
+
+from .. import distributed
+from ..data.formats.folders import Folder
+from ..data.rasters import Bands, Raster, open_raster
+from ..deploy import load_model
+from ..errors import DataError
+from ..evaluation.drawing import draw_scene
+from ..evaluation.scoring import Found
+from ..files import remove_leftovers, safe_name
+from ..outputs import Prediction, writer_for
+from ..outputs.journal import Journal
+from ..outputs.prediction import not_on_a_map
+from ..prefetch import ahead
+
+logger = logging.getLogger(__name__)
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def predict(
+    model: str | Path,
+    inputs: Paths,
+    output: str | Path | None = None,
+    *,
+    score_threshold: float | None = None,
+    preview: str | Path | None = None,
+    runtime: str | None = None,
+    opts: Sequence[Any] = (),
+) -> list[Prediction]:
+    """Find the objects in images, rasters or folders of them, and write them to any `output`.
+
+    Args:
+        model: a checkpoint or an export.
+        output: a ``.geojson``, ``.gpkg`` or ``.csv`` file, or a folder for Task 1 files.
+        score_threshold: by default the model's best on validation, or none for Task 1 files.
+        preview: a folder for a picture of each scene.
+        runtime: for an export, ``openvino`` or ``onnxruntime``.
+        opts: KEY, VALUE, KEY, VALUE, ... over the model's config.
+
+    Scenes that cannot be read raise one `DataError`, after the others have been written. Under
+    ``torchrun`` the processes share the scenes, and only the first returns and writes them.
+    """
+    images = _images(inputs)
+    with distributed.joined(gradients=False):
+        cfg, detector, confident = load_model(model, opts, runtime)
+        target = None if output is None else Path(output).expanduser().resolve()
+        writer = target and writer_for(target, images, detector.classes)
+        if score_threshold is None:
+            score_threshold = 0.0 if writer and writer.keeps_all else confident
+        else:
+            confident = score_threshold
+            detector.search.score_threshold = min(detector.search.score_threshold, confident)
+        bands = Bands.from_config(cfg)
+        settings = ascii((detector.search, bands, cfg.ORIENT.dump(), runtime))
+        journal = target and Journal(target, Path(cfg.MODEL.WEIGHTS), settings)
+        share = _Share(detector, bands, journal, bool(writer and writer.needs_map))
+        for scene in share.run(list(images.items())[comm.get_rank() :: comm.get_world_size()]):
+            if preview:
+                picture = Path(preview, safe_name(f"{scene.name}.png"))
+                draw_scene(
+                    picture, scene.image, scene.from_score(confident).found, detector.classes
+                )
+            share.done.append(scene.from_score(score_threshold))
+        shares = comm.gather((share.done, share.failures, share.skipped))
+        if not comm.is_main_process():
+            return []
+    done = {scene.image: scene for scenes, _, _ in shares for scene in scenes}
+    predictions = [done[image] for image in images if image in done]
+    if predictions and target and writer and journal:
+        writer.write(target, predictions)
+        journal.forget_other_models()
+        remove_leftovers(target.parent, target.name)
+        remove_leftovers(journal.folder)
+        _log(predictions, sum(skipped for *_, skipped in shares), score_threshold, target)
+    if failures := [message for _, messages, _ in shares for message in messages]:
+        count = f"{len(failures)} of {len(images)} scenes failed:\n  " * (len(images) > 1)
+        raise DataError(count + "\n  ".join(failures))
+    return predictions
+
+
+def _images(inputs: Paths) -> dict[Path, str]:
+    """Each image once, with its file name or, where those repeat, enough of its path."""
+    paths: list[Path] = []
+    for given in [inputs] if isinstance(inputs, str | Path) else inputs:
+        path = Path(os.path.normpath(Path(given).expanduser().absolute()))
+        if path.is_dir() and not (found := Folder(path).images()):
+            raise DataError(f"{given} holds no image")
+        paths += found if path.is_dir() else [path]
+    paths = list(dict.fromkeys(paths))
+    if len({path.name for path in paths}) == len(paths):
+        return {path: path.name for path in paths}
+    common = os.path.commonpath(paths)
+    return {path: path.relative_to(common).as_posix() for path in paths}
+
+
+@dataclass
+class _Share:
+    """One process's scenes."""
+
+    detector: Any
+    bands: Bands
+    journal: Journal | None
+    needs_map: bool
+    done: list[Prediction] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    skipped: int = 0
+
+    def run(self, images: list[tuple[Path, str]]) -> Iterator[Prediction]:
+        quiet = not (comm.is_main_process() and get_console().is_terminal)
+        opened = ahead(self._open, [path for path, _ in images])
+        with Progress(transient=True, disable=quiet) as bar:
+            task = bar.add_task("Searching", total=len(images))
+            for number, ((path, name), state) in enumerate(zip(images, opened, strict=True), 1):
+                try:
+                    if isinstance(state, DataError):
+                        raise state
+                    raster, found = state
+                    self.skipped += found is not None
+                    if found is None:
+                        found = self._search(raster, lambda share: bar.advance(task, share))
+                except DataError as error:
+                    self.failures.append(str(error))
+                    continue
+                finally:
+                    bar.update(task, completed=number)
+                if quiet and comm.is_main_process():
+                    logger.info("%d/%d %s", number, len(images), name)
+                yield Prediction(path, name, found, self.detector.classes, raster.georeference)
+
+    def _open(self, path: Path) -> tuple[Raster, Found | None] | DataError:
+        try:
+            raster = open_raster(path)
+            if self.needs_map and raster.georeference is None:
+                raise not_on_a_map(path)
+            found = self.journal.get(raster) if self.journal else None
+            if found is None:
+                self.bands.view(raster)  # decodes a picture while the one before is searched
+        except DataError as error:
+            return error
+        return raster, found
+
+    def _search(self, raster: Raster, progress: Any) -> Found:
+        view = self.bands.view(raster)
+        (result,) = self.detector(
+            [{"image": view, "pixel_size": raster.pixel_size, "progress": progress}]
+        )
+        found = Found.of(result["instances"])
+        if self.journal:
+            self.journal.put(raster, found)
+        return found
+
+
+def _log(predictions: list[Prediction], skipped: int, threshold: float, output: Path) -> None:
+    counts = Counter(name for scene in predictions for name in scene.classes)
+    logger.info(
+        "Wrote %d objects%s from %d scenes%s to %s%s",
+        counts.total(),
+        f" that score {threshold:.3g} or more" if threshold else "",
+        len(predictions),
+        f" ({skipped} already finished)" if skipped else "",
+        output,
+        "".join(f"\n  {name}: {count}" for name, count in counts.most_common()),
+    )

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import shapely
+from detectron2.engine import DefaultPredictor
+from oracles import corners
+from pyogrio import raw
+from rasterio.warp import transform
+
+import d2_orient
+from d2_orient import DataError, checkpoint
+from d2_orient.data.formats import Options, read_dataset
+from d2_orient.data.generated import generate_scene, write_geotiff
+from d2_orient.workflows.train import train
+
+QUAD = corners((60, 50, 40, 10, 30))
+
+
+def write_layer(path, quads, crs="EPSG:32631", **fields):
+    """`quads` are in the pixels of `write_geotiff`'s grid."""
+    x, y = (np.reshape(quads, (-1, 2)) * (0.5, -0.5) + (500_000, 6_000_000)).T
+    points = np.transpose(transform("EPSG:32631", crs, x, y)).reshape(-1, 4, 2)
+    columns = [np.array(values, object) for values in fields.values()]
+    shapes = shapely.to_wkb(shapely.polygons(points))
+    raw.write(str(path), shapes, columns, list(fields), geometry_type="Polygon", crs=crs)
+
+
+@pytest.mark.parametrize(
+    ("name", "crs"),
+    [("a.geojson", "EPSG:4326"), ("a.gpkg", "EPSG:3857"), ("all.shp", "EPSG:32632")],
+)
+def test_polygons_in_any_crs_land_on_their_pixels(tmp_path, name, crs):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 120, 1), np.uint8))
+    write_layer(tmp_path / name, [QUAD, QUAD + 900], crs, Class=["ship", "ship"], note=["x", "y"])
+    dataset = read_dataset(tmp_path)
+    (quad,) = dataset.splits["train"][0].quads
+    assert shapely.hausdorff_distance(shapely.Polygon(quad), shapely.Polygon(QUAD)) < 0.01
+    assert dataset.classes == ("ship",)
+    assert [problem.kind for problem in dataset.problems] == ["polygon on no raster, left out"]
+
+
+def test_the_class_field_is_never_guessed(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 120, 1), np.uint8))
+    write_layer(tmp_path / "a.gpkg", [QUAD], kind=["barge"], owner=["port"])
+    with pytest.raises(DataError, match=r"kind, owner.*--class-field"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path, options=Options(class_field="Kind")).classes == ("barge",)
+
+
+def deepened(rgb):
+    """Four 16-bit bands."""
+    return (np.dstack([rgb, 255 - rgb[..., 1]]) * np.array([9, 14, 20, 30]) + 3000).astype(
+        np.uint16
+    )
+
+
+def test_four_deep_bands_from_training_to_the_map(tmp_path):
+    for number in range(16):
+        pixels, labels = generate_scene(np.random.default_rng(number), 256)
+        path = tmp_path / "deep" / ("train" if number < 12 else "val") / f"{number}.tif"
+        write_geotiff(path, deepened(pixels))
+        quads, names = [label.outline for label in labels], [label.name for label in labels]
+        write_layer(path.with_suffix(".gpkg"), quads, "EPSG:4326", label=names)
+    opts = ["ORIENT.BACKBONE.PRETRAINED", False, "SEED", 0, "SOLVER.MAX_ITER", 350]
+    opts += ["ORIENT.AUGMENT.CROP", 128, "SOLVER.IMS_PER_BATCH", 6, "SOLVER.BASE_LR", 0.005]
+    results = train("surround_nano", [*opts, "OUTPUT_DIR", tmp_path], data=tmp_path / "deep")
+    assert results["deep_val"]["bbox"]["AP50_voc12"] >= 80
+    stored = checkpoint.read(model := tmp_path / "model_final.pth")
+    assert (len(stored["bands"]), min(stored["pixel_mean"]) > 3000) == (4, True)
+    assert stored["config"]["ORIENT.INPUT.RESOLUTION"] == pytest.approx(0.5, rel=1e-3)
+
+    # The same ground, in pixels that are a half by a third as large.
+    finer = deepened(pixels).repeat(2, 1).repeat(3, 0)
+    write_geotiff(tmp_path / "finer.tif", finer, (0.25, 0, 500_000, 0, -0.5 / 3, 6_000_000))
+    plain, resampled = d2_orient.predict(model, [path, tmp_path / "finer.tif"])
+    a, b = (shapely.polygons(scene.map_corners) for scene in (plain, resampled))
+    assert len(a) == len(b) > 2
+    assert shapely.hausdorff_distance(a[:, None], b).min(1).max() < 0.1
+
+    instances = DefaultPredictor(d2_orient.load_config(weights=model))(deepened(pixels))[
+        "instances"
+    ]
+    assert instances.scores[: len(a)].tolist() == pytest.approx(plain.scores, abs=1e-4)

@@ -1,0 +1,62 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from helpers import OFFLINE, SMALL_MODELS, command, refusal, small_model, write_text
+
+import d2_orient
+from d2_orient import checkpoint
+from d2_orient.deploy import RUNTIMES, load_model
+
+FLOAT32 = ["ORIENT.PRECISION", "float32", "MODEL.DEVICE", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    command("export", trained / "model_final.pth", "--output", path)
+    return path
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_export_finds_what_its_checkpoint_finds(exported, trained, generated, runtime):
+    images, opts = generated / "val/images", [*FLOAT32, "ORIENT.WINDOW.SIZE", 200]
+    ours = d2_orient.predict(trained / "model_final.pth", images, opts=opts)
+    theirs = d2_orient.predict(exported, images, runtime=runtime, opts=opts)
+    assert sum(map(len, ours)) > 10
+    for a, b in zip(ours, theirs, strict=True):
+        assert a.classes == b.classes
+        np.testing.assert_allclose(a.corners, b.corners, atol=0.01)
+
+
+def test_an_export_is_one_file_that_describes_itself(exported):
+    assert list(exported.parent.iterdir()) == [exported]
+    (image,) = onnx.load(exported).graph.input
+    assert [d.dim_value for d in image.type.tensor_type.shape.dim] == [0, 3, 0, 0]
+    assert load_model(exported).detector.classes == ("plane", "ship", "vehicle")
+    assert b"site-packages" not in exported.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["surround_R50", "soba_R50", "soba_reppoints_R101"])
+def test_every_head_exports(name, tmp_path):
+    opts = [*OFFLINE, *SMALL_MODELS[name], "ORIENT.CLASSES", ("a", "b")]
+    cfg, path = d2_orient.load_config(name, opts=opts), tmp_path / "model.pth"
+    checkpoint.write(path, cfg, small_model(name).state_dict())
+    command("export", path, "--output", path.with_suffix(".onnx"))
+    image = torch.randint(256, (3, 75, 110), dtype=torch.uint8)
+    opts = [*FLOAT32, "ORIENT.TEST.SCORE_THRESHOLD", 0, "ORIENT.TEST.NMS_THRESHOLD", 1]
+    ours, theirs = (
+        load_model(file, opts).detector([{"image": image}])[0]["instances"][:100]
+        for file in (path, path.with_suffix(".onnx"))
+    )
+    torch.testing.assert_close(ours.scores, theirs.scores, atol=1e-4, rtol=0)
+
+
+def test_other_files_are_refused(trained, generated, tmp_path, capsys):
+    rest = generated / "val/images", "--output", tmp_path / "out.csv"
+    assert "was not made by" in refusal(
+        capsys, "predict", write_text(tmp_path / "a.onnx", "x"), *rest
+    )
+    model = trained / "model_final.pth"
+    assert "runs exports" in refusal(capsys, "predict", model, *rest, "--runtime", "openvino")
+    assert ".onnx" in refusal(capsys, "export", model, "--output", model)
