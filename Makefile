@@ -1,4 +1,5 @@
 PREFIX := $(CURDIR)/.conda
+ENVIRONMENT := environment.yml
 BIN := .conda/bin
 MANAGER := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))) $(MAMBA_EXE) $(CONDA_EXE))
 PIP := $(BIN)/python -m pip install --quiet --root-user-action ignore
@@ -26,15 +27,15 @@ bench: env
 
 env: .conda/.installed
 
-.conda/.created: environment.yml
+.conda/.created: $(ENVIRONMENT)
 ifeq ($(MANAGER),)
 	@echo "error: set-up needs micromamba, mamba or conda on PATH, and found none." >&2
 	@echo "Install one, for example from https://conda-forge.org/download/" >&2
 	@exit 1
 endif
-	@echo "Creating the environment in .conda (about 2.5 GB)"
+	@echo "Creating the environment in .conda from $(ENVIRONMENT)"
 	rm -rf .conda
-	"$(MANAGER)" env create --yes --quiet --prefix "$(PREFIX)" --file environment.yml
+	"$(MANAGER)" env create --yes --quiet --prefix "$(PREFIX)" --file $(ENVIRONMENT)
 	touch $@
 
 .conda/.installed: .conda/.created pyproject.toml

@@ -3,6 +3,7 @@
 import os
 import signal
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -31,6 +32,7 @@ def joined(gradients: bool, init_method: str = "env://") -> Iterator[None]:
         return
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from Detectron2's gather
     backend = "nccl" if gpus and gradients else "gloo"
     timeout = timedelta(hours=2) if gradients else timedelta(days=20)
     dist.init_process_group(backend, init_method, timeout, world, int(os.environ["RANK"]))

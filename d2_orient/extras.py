@@ -1,6 +1,8 @@
 """Libraries that come with an extra, and are imported on use."""
 
 import importlib
+import os
+import sys
 from types import ModuleType
 
 from .errors import OrientError
@@ -18,6 +20,11 @@ _EXTRA_OF = {
 
 def require(module: str) -> ModuleType:
     """Import `module`, or say which extra brings it."""
+    # Both runtimes would report their use to their makers, OpenVINO as soon as it is imported.
+    if module == "openvino":
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    if module.startswith("onnx"):
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

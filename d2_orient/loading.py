@@ -149,6 +149,7 @@ def completed(cfg: CfgNode) -> CfgNode:
         contents = checkpoint.read(cfg.MODEL.WEIGHTS, lazily=True)
         orient.CLASSES = orient.CLASSES or tuple(contents["classes"])
         adopt_input(cfg, contents)
+        adopt_sizes(cfg, contents)
         checkpoint.verify(contents, cfg, cfg.MODEL.WEIGHTS)
     _validate(cfg)
     return cfg
@@ -169,6 +170,15 @@ def adopt_input(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
         if keys[key] == defaults[key]:
             stored = contents["config"].get(f"ORIENT.INPUT.{key}", defaults[key])
             keys[key] = _like(defaults[key], stored, f"ORIENT.INPUT.{key}")
+
+
+def adopt_sizes(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
+    """Give `cfg` the stages and widths of a checkpoint with its head, which its tensors dictate."""
+    stored = contents["config"]
+    if stored.get("ORIENT.HEAD.NAME") == cfg.ORIENT.HEAD.NAME:
+        for node, key in ("BACKBONE", "STRIDES"), ("NECK", "CHANNELS"), ("HEAD", "CHANNELS"):
+            name = f"ORIENT.{node}.{key}"
+            cfg.ORIENT[node][key] = _like(cfg.ORIENT[node][key], stored[name], name)
 
 
 def _shipped_folder() -> Path:

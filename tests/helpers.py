@@ -3,10 +3,11 @@
 import cv2
 import numpy as np
 import pytest
+import shapely
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import Instances, RotatedBoxes
-from oracles import corners
+from oracles import shape
 
 import d2_orient
 from d2_orient.cli import main
@@ -107,11 +108,12 @@ def refusal(capsys, *words):
 
 
 def painted(boxes, height, width):
-    """A black scene whose objects are white, with exact edges."""
+    """A black scene in which the pixels whose centres lie in a box are white."""
     pixels = np.zeros((height, width, 3), np.uint8)
     for box in boxes:
-        points = np.round((corners(box) - 0.5) * 16).astype(np.int32)
-        cv2.fillPoly(pixels, [points], (255,) * 3, shift=4)
+        x0, y0, x1, y1 = np.clip(shape(box).bounds, 0, (width - 1, height - 1) * 2).astype(int)
+        y, x = np.mgrid[y0 : y1 + 1, x0 : x1 + 1]
+        pixels[y0 : y1 + 1, x0 : x1 + 1][shapely.contains_xy(shape(box), x + 0.5, y + 0.5)] = 255
     return pixels
 
 

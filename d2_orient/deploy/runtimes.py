@@ -13,7 +13,6 @@ Session = Callable[[np.ndarray], dict[str, np.ndarray]]  # takes float32 [B, H, 
 
 def _onnxruntime(model: bytes, precision: str) -> Session:
     onnxruntime = require("onnxruntime")
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Idle threads would otherwise spin on the cores that decoding and reading need.

@@ -53,7 +53,8 @@ def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any])
     unit = step * -(-128 // step)
     first, second = _noise(detector, 2, 2 * unit, 3 * unit), _noise(detector, 1, unit + step, unit)
     expected, layout = graph.named(second)
-    dims = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    rows, columns = (step * torch.export.Dim(name) for name in ("rows", "columns"))
+    dims = {0: torch.export.Dim("batch"), 2: rows, 3: columns}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

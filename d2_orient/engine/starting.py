@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from .. import checkpoint
 from ..data.fitting import fit_config
 from ..errors import ConfigError, DataError
-from ..loading import LOADED_BY_CALLER, adopt_input
+from ..loading import LOADED_BY_CALLER, adopt_input, adopt_sizes
 from ..modeling import OrientedDetector, build_detector
 from .plan import DataPlan
 
@@ -33,9 +33,12 @@ def starting_model(cfg: CfgNode, data: DataPlan, last: Path | None) -> OrientedD
     if last:
         stored = checkpoint.read(last, lazily=True)
         adopt_input(cfg, stored)
+        adopt_sizes(cfg, stored)
         cfg.ORIENT.INPUT.DTYPE = cfg.ORIENT.INPUT.DTYPE or "uint8"
         cfg.ORIENT.INPUT.RESOLUTION = cfg.ORIENT.INPUT.RESOLUTION or -1.0
         cfg.ORIENT.AUGMENT.CROP = cfg.ORIENT.AUGMENT.CROP or stored["config"]["ORIENT.AUGMENT.CROP"]
+    elif cfg.MODEL.WEIGHTS:
+        adopt_sizes(cfg, checkpoint.read(cfg.MODEL.WEIGHTS, lazily=True))
     fit_config(cfg, data.train)
     own, source = cfg.clone(), cfg.MODEL.WEIGHTS
     if last or source:

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import math
+from collections import Counter
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..errors import ImageError
 from ..files import replacing
 from . import analysis
 from .drawing import WHITE, outline, picture
-from .scoring import METRICS, Matches, precision_recall
+from .scoring import METRICS, Matches, Objects, precision_recall
 
 _CROPS, _CROP_SIDE = 12, 200
 _CURVE_POINTS = 200
@@ -86,14 +87,14 @@ def _confusion(counts: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
     return {"names": [classes[i] for i in used[:-1]], "rows": counts[np.ix_(used, used)].tolist()}
 
 
-def _varied(indices: np.ndarray, images: np.ndarray) -> list[int]:
-    """The first of `indices`, with at most two from one image while there are others."""
-    taken: dict[int, int] = {}
-    rounds = []
-    for image in images[indices].tolist():
-        taken[image] = taken.get(image, -1) + 1
-        rounds.append(taken[image] // 2)
-    return indices[np.argsort(rounds, kind="stable")[:_CROPS]].tolist()
+def _varied(indices: np.ndarray, objects: Objects) -> list[int]:
+    """The first of `indices`, taking at most two of a class and an image while there are others."""
+    of_class, in_image, rounds = Counter[int](), Counter[int](), []
+    for label, image in zip(objects.classes[indices], objects.images[indices], strict=True):
+        rounds.append((in_image[image] // 2, of_class[label] // 2))
+        of_class[label] += 1
+        in_image[image] += 1
+    return [indices[i] for i in sorted(range(len(rounds)), key=rounds.__getitem__)[:_CROPS]]
 
 
 def _crops(
@@ -106,7 +107,7 @@ def _crops(
         ("missed", matches.truths, _MISSED),
         ("alarms", matches.found, _FALSE),
     ):
-        for i in _varied(getattr(mistakes, kind), objects.images):
+        for i in _varied(getattr(mistakes, kind), objects):
             scene = matches.scenes[objects.images[i]]
             crop = {"name": matches.classes[objects.classes[i]], "image": scene.name}
             if kind == "alarms":

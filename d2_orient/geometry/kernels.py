@@ -116,8 +116,10 @@ def sparse_iou(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def suppress(table: np.ndarray, classes: np.ndarray, threshold: float) -> np.ndarray:
-    """Greedy NMS over a table sorted best first: for each box, the kept box that stands for it."""
+def suppress(
+    table: np.ndarray, classes: np.ndarray, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Greedy NMS over a table sorted best first: each box's keeper, and its IoU with that."""
     spans = _grid_spans(table)
     cells = (spans[2] - spans[0] + 1) * (spans[3] - spans[1] + 1)
     return _suppress(table, classes, threshold, spans, int(spans.max()) + 1, int(cells.sum()))
@@ -142,8 +144,8 @@ def _suppress(
     spans: np.ndarray,
     side: int,
     capacity: int,
-) -> np.ndarray:
-    owner = np.arange(table.shape[1])
+) -> tuple[np.ndarray, np.ndarray]:
+    owner, closeness = np.arange(table.shape[1]), np.ones(table.shape[1])
     # Each grid cell holds a linked list of the kept boxes that reach into it.
     head = np.full((side, side), -1)
     member, following = np.empty(capacity, np.int64), np.empty(capacity, np.int64)
@@ -157,11 +159,13 @@ def _suppress(
                     link = following[link]
                     candidate = j < owner[i] and classes[j] == classes[i]
                     if candidate and _touch(table, i, table, j):
-                        owner[i] = j if _iou(table, i, table, j) > threshold else owner[i]
+                        iou = _iou(table, i, table, j)
+                        if iou > threshold:
+                            owner[i], closeness[i] = j, iou
         if owner[i] == i:
             for y in range(spans[1, i], spans[3, i] + 1):
                 for x in range(spans[0, i], spans[2, i] + 1):
                     member[used], following[used] = i, head[y, x]
                     head[y, x] = used
                     used += 1
-    return owner
+    return owner, closeness

@@ -5,15 +5,15 @@ from torch import Tensor
 
 from . import kernels
 from .boxes import at_least_float32, canonical
-from .overlap import aligned_iou, check_boxes
+from .overlap import check_boxes
 
 _VOTING_IOU = 0.5
 
 
 def _clusters(
     boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The finite boxes' indices, best first, and the position in that order of each one's keeper.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The finite boxes' indices, best first; their keepers' places in that order; and their IoUs.
 
     The greedy pass is sequential, so it runs on the CPU wherever the tensors live.
     """
@@ -24,10 +24,10 @@ def _clusters(
     order = scores.argsort(descending=True, stable=True)
     order = order[(boxes.isfinite().all(1) & ~scores.isnan())[order]]
     if len(order) == 0:
-        return order, order
+        return order, order, order
     table, labels = kernels.prepare(boxes[order]), classes[order].long().cpu().numpy()
-    owner = kernels.suppress(table, labels, float(threshold))
-    return order, torch.from_numpy(owner).to(order.device)
+    owner, iou = map(torch.from_numpy, kernels.suppress(table, labels, float(threshold)))
+    return order, owner.to(order.device), iou.to(order.device)
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None = None) -> Tensor:
@@ -36,7 +36,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None 
     A box goes when its IoU with a better, kept box of its class is above `threshold`. Ties go to
     the earlier box. Boxes that are not finite, or whose score is NaN, are dropped.
     """
-    order, owner = _clusters(boxes, scores, threshold, classes)
+    order, owner, _ = _clusters(boxes, scores, threshold, classes)
     return order[owner == torch.arange(len(owner), device=owner.device)]
 
 
@@ -54,7 +54,9 @@ def nms_with_sums(
     boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `nms_with_voting`, and for each kept box the sum of its voters' scores."""
-    order, owner = _clusters(boxes, scores, threshold, classes)
+    order, owner, iou = _clusters(boxes, scores, threshold, classes)
+    voters = iou > _VOTING_IOU
+    order, owner = order[voters], (voters.cumsum(0) - 1)[owner[voters]]
     boxes = at_least_float32(boxes)[order]
     kept, keeper = owner == torch.arange(len(owner), device=owner.device), boxes[owner]
     # Spell every voter like its keeper: within 45 degrees, with the sides swapped to suit.
@@ -64,7 +66,7 @@ def nms_with_sums(
     shift = torch.cat(
         [boxes[:, :2] - keeper[:, :2], sizes - keeper[:, 2:4], turn - 90 * quarters], 1
     )
-    voice = (scores[order].to(boxes) * (aligned_iou(boxes, keeper) > _VOTING_IOU))[:, None]
+    voice = scores[order, None].to(boxes)
     ballots = torch.cat([shift * voice**2, voice**2, voice], 1)
     votes = boxes.new_zeros(len(boxes), 7).index_add(0, owner, ballots)[kept]
     voted = canonical(boxes[kept] + votes[:, :5] / votes[:, 5:6].clamp(min=1e-30))

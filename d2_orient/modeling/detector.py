@@ -164,12 +164,14 @@ class OrientedDetector(nn.Module):
         step = max(1, self.backbone.size_divisibility)
         height, width = (-(-max(image.shape[d] for image in images) // step) * step for d in (1, 2))
         batch = self.pixel_mean.new_zeros(len(images), height, width, len(self.pixel_mean))
-        batch = batch.permute(0, 3, 1, 2)
         for slot, image in zip(batch, images, strict=True):
-            region = slot[:, : image.shape[1], : image.shape[2]]
-            region.copy_(image.to(self.device, non_blocking=True))
-            region.sub_(self.pixel_mean).div_(self.pixel_std)
-        return batch
+            rows, columns = image.shape[1:]
+            region = slot[:rows, :columns]
+            region.copy_(image.to(self.device, non_blocking=True).permute(1, 2, 0))
+            # Row by row this runs on vector instructions, which three values at a time would not.
+            mean, std = (v.flatten().repeat(columns) for v in (self.pixel_mean, self.pixel_std))
+            region.flatten(1).sub_(mean).div_(std)
+        return batch.permute(0, 3, 1, 2)
 
     def network(self, images: Tensor) -> Any:
         """The head's dense outputs for a `batch`."""

@@ -96,9 +96,10 @@ def wants_download(cfg: CfgNode) -> bool:
 
 @BACKBONE_REGISTRY.register()
 def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmTrunk:
-    """The trunk that ``ORIENT.BACKBONE`` describes. Random weights are never frozen."""
+    """The trunk that ``ORIENT.BACKBONE`` describes. Random or adapted weights are never frozen."""
     keys = cfg.ORIENT.BACKBONE
     model = create_timm_model(keys.NAME, wants_download(cfg), len(cfg.MODEL.PIXEL_MEAN))
     if not keys.PRETRAINED:
         return TimmTrunk(model, keys.STRIDES)
-    return TimmTrunk(model, keys.STRIDES, cfg.MODEL.BACKBONE.FREEZE_AT, keys.FROZEN_NORM)
+    freeze_at = cfg.MODEL.BACKBONE.FREEZE_AT if len(cfg.MODEL.PIXEL_MEAN) == 3 else 0
+    return TimmTrunk(model, keys.STRIDES, freeze_at, keys.FROZEN_NORM)

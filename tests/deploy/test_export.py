@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -60,3 +62,8 @@ def test_other_files_are_refused(trained, generated, tmp_path, capsys):
     model = trained / "model_final.pth"
     assert "runs exports" in refusal(capsys, "predict", model, *rest, "--runtime", "openvino")
     assert ".onnx" in refusal(capsys, "export", model, "--output", model)
+
+
+def test_openvino_reports_to_nobody(exported):
+    load_model(exported, runtime="openvino")
+    assert sys.modules["openvino.tools.ovc.telemetry_utils"].tm.__name__.endswith("stub")

@@ -82,7 +82,7 @@ def test_length_width_and_bearing_are_on_the_ground(model, searches, tmp_path):
     path = planted(tmp_path / "a.tif", ((2, 0, 0, 0, -2, 8_399_738), "EPSG:3857"))
     (scene,) = d2_orient.predict(model, path)
     np.testing.assert_allclose(
-        sorted(scene.ground.tolist()), [(90, 24, 60), (300, 30, 160)], atol=1.6
+        sorted(scene.ground.tolist()), [(90, 24, 60), (300, 30, 160)], atol=1
     )
 
 

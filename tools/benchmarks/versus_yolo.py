@@ -74,7 +74,8 @@ def images(model: Path, peer: Path, folder: Path, work: Path, sides: list[int]) 
             )
         }
         for name, form in ("openvino", "openvino"), ("onnxruntime", "onnx"):
-            yolo = load_yolo(load_yolo(copy).export(format=form, imgsz=side, simplify=False))
+            options = {"simplify": False} if form == "onnx" else {}
+            yolo = load_yolo(load_yolo(copy).export(format=form, imgsz=side, **options))
             pairs[name] = (
                 partial(ours, partial(exported, name, image)),
                 partial(theirs, yolo, image),

@@ -1,0 +1,13 @@
+# For NVIDIA GPUs: `make env ENVIRONMENT=environment-cuda.yml`. pip then adds the project and OpenCV.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=*=cuda*
+  - lxml
+  - numba
+  - pip
+  - rich>=14.1
+  - tensorboard
+  - timm
