@@ -4,15 +4,21 @@ MODEL:
   META_ARCHITECTURE: SurroundNet
   BACKBONE:
     NAME: build_compact_surround_backbone
+    FREEZE_AT: 1  # the stem, whose large map would take a fifth of a step
 ORIENT:
   BACKBONE:
-    STRIDES: [4, 8, 16]
+    STRIDES: [8, 16]
   NECK:
-    CHANNELS: [32, 64]
+    CHANNELS: [64]
   HEAD:
     NAME: CompactSurroundHead
-    CHANNELS: 32
+    CHANNELS: 48
   MATCHER:
     NAME: EllipseMatcher
   LOSS:
     NAME: BranchQualityLoss
+  AUGMENT:
+    BALANCE: True
+  TEST:
+    SCORE_THRESHOLD: 0.1
+    NMS_THRESHOLD: 0.3

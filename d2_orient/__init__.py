@@ -1,13 +1,19 @@
 """Rotated object detection for Detectron2. Importing this registers its models, keys and data."""
 
+import gc as _gc
 import time as _time
 
 IMPORTED_AT = _time.monotonic()  # before the slow imports, so that --minutes counts them
+
+_collecting = _gc.isenabled()
+_gc.disable()  # those imports make a million objects and no garbage
 
 try:
     from detectron2.config import defaults as _defaults
     from detectron2.utils.file_io import PathManager as _PathManager
 except ModuleNotFoundError as error:
+    if _collecting:
+        _gc.enable()
     if error.name != "detectron2":
         raise
     raise ModuleNotFoundError(
@@ -51,3 +57,5 @@ __all__ = [
 add_config(_defaults._C)  # what get_cfg() copies
 register_built_in()
 _PathManager.set_logging(False)  # iopath's telemetry prints a traceback on first use
+if _collecting:
+    _gc.enable()

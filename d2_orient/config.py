@@ -39,6 +39,7 @@ _C.AUGMENT.UPRIGHT_CLASSES = ("storage-tank", "roundabout")  # round things, who
 _C.AUGMENT.COLOR = 0.0  # strength of the gain, gamma and tint jitter
 _C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of four crops
 _C.AUGMENT.ON_OBJECT = 0.5  # chance that a crop is placed on an object rather than anywhere
+_C.AUGMENT.BALANCE = False  # favour rare classes, and give long objects the windows that they fit
 _C.AUGMENT.MIN_VISIBLE = 0.7  # an object with less of its area in the crop is ignored
 
 _C.BACKBONE = CfgNode()

@@ -14,7 +14,6 @@ import torch.distributed as dist
 from detectron2.utils import comm
 from torch.multiprocessing import ProcessExitedException, start_processes
 
-from . import hardware
 from .errors import ConfigError
 
 _GRACE_SECONDS = 10  # for the others to end once one process has failed
@@ -48,7 +47,7 @@ def joined(gradients: bool, init_method: str = "env://") -> Iterator[None]:
 
 
 def launch(task: Callable[[], None], processes: int, machines: int, machine: int, url: str) -> None:
-    """Run `task` in this machine's share of the processes: one a GPU or, without any, on the CPU."""
+    """Run `task` in this machine's processes: one a GPU or, without any, on the CPU."""
     if 0 < (gpus := torch.cuda.device_count()) < processes:
         raise ConfigError(f"--num-gpus is {processes}, but PyTorch sees {gpus}")
     if not 0 <= machine < machines or (url == "auto" and machines > 1):
@@ -87,6 +86,5 @@ def _work(
     }
     os.environ |= {key: str(value) for key, value in place.items()}
     torch.set_num_threads(max(1, torch.get_num_threads() // processes))
-    hardware.keep_freed_memory()
     with joined(gradients=True, init_method=url):
         task()

@@ -40,11 +40,11 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large freed blocks. Faulting in each feature map anew slows a CPU network."""
+    """Have glibc reuse large freed blocks. Faulting in each feature map anew slows a network."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 128 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        if mallopt(_M_MMAP_THRESHOLD, 128 << 20) or mallopt(_M_MMAP_THRESHOLD, 32 << 20):  # older
+            mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
 @contextmanager

@@ -156,7 +156,7 @@ def completed(cfg: CfgNode) -> CfgNode:
 
 
 def normalise_by(cfg: CfgNode, mean: list[float], std: list[float]) -> None:
-    """Set the model's bands. Any ``INPUT.FORMAT`` but RGB has ``DefaultPredictor`` keep their order."""
+    """Set the model's bands. ``DefaultPredictor`` reverses them only for ``INPUT.FORMAT`` RGB."""
     cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = mean, std
     if len(mean) != 3:
         cfg.INPUT.FORMAT = "BGR"

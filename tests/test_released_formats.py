@@ -27,14 +27,17 @@ ITS_TRUNK = ["ORIENT.BACKBONE.NAME", "mobilenetv4_conv_small_050"]
 
 @pytest.mark.parametrize("name", ["format_1.pth", "format_1.onnx"])
 def test_predict(name):
-    (scene,) = d2_orient.predict(FIXTURES / name, FIXTURES / "scene.png", score_threshold=0.05, opts=FLOAT32)
+    (scene,) = d2_orient.predict(
+        FIXTURES / name, FIXTURES / "scene.png", score_threshold=0.05, opts=FLOAT32
+    )
     corners = geometry.boxes_to_polygons(torch.tensor(EXPECTED["boxes"]))
     np.testing.assert_allclose(scene.corners[:5], corners, atol=0.01)
     assert scene.scores[:5] == pytest.approx(EXPECTED["scores"], abs=1e-4)
 
 
 def test_default_predictor_with_todays_config():
-    cfg = d2_orient.load_config("surround_nano", FIXTURES / "format_1.pth", FLOAT32 + ITS_TRUNK)
+    opts = [*FLOAT32, *ITS_TRUNK, "ORIENT.TEST.SCORE_THRESHOLD", 0.05]
+    cfg = d2_orient.load_config("surround_nano", FIXTURES / "format_1.pth", opts)
     instances = DefaultPredictor(cfg)(cv2.imread(str(FIXTURES / "scene.png")))["instances"][:5]
     assert instances.pred_classes.tolist() == EXPECTED["classes"]
     np.testing.assert_allclose(instances.pred_boxes.tensor, EXPECTED["boxes"], atol=0.01)
@@ -67,5 +70,14 @@ def test_opening_a_file_runs_no_code_from_it(tmp_path, capsys):
     config = write_text(tmp_path / "data/data.yaml", f"names: {tag}")
     assert "not plain YAML" in refusal(capsys, "train", "--config-file", config)
     write_text(tmp_path / "data/labels/a.txt", "5 0.1 0.1 0.2 0.2")
-    assert "error" in refusal(capsys, "train", "--config-file", "soba_nano", "--data", config.parent, "OUTPUT_DIR", tmp_path)
+    assert "error" in refusal(
+        capsys,
+        "train",
+        "--config-file",
+        "soba_nano",
+        "--data",
+        config.parent,
+        "OUTPUT_DIR",
+        tmp_path,
+    )
     assert not sprung.exists()

@@ -2,10 +2,11 @@
 
 import argparse
 import functools
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
-from .. import IMPORTED_AT, distributed, hardware
+from .. import IMPORTED_AT, distributed
 from ..data.formats import Options
 from ..errors import DataError, OrientError, Stopped
 from ..workflows import check, convert, demo, evaluate, export, predict, train
@@ -17,7 +18,7 @@ def main(argv: Sequence[str] | None = None, started: float = IMPORTED_AT) -> Non
     """Run a command. An error that the user can put right ends it with one message."""
     args = parse(argv)
     args.started = started
-    hardware.keep_freed_memory()
+    gc.freeze()  # what the imports made is never garbage, and scanning it slows the start and exit
     _guarded(_COMMANDS[args.command], args)
 
 

@@ -55,17 +55,17 @@ class Augmentation:
     on_object: float = 0.0
 
     def warp(
-        self, scene: Scene, size: np.ndarray, on_object: bool, rng: np.random.Generator
+        self, scene: Scene, size: np.ndarray, chosen: int | None, rng: np.random.Generator
     ) -> Warp:
-        """A crop of this (width, height), holding one of the scene's objects or lying anywhere."""
+        """A crop of this (width, height), holding the scene's `chosen` object or lying anywhere."""
         low, high = self.jitter
         scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
         factors = self.resize.factors(scene.height, scene.width, scene.pixel_size)
         base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0] * factors
         angle = rng.uniform(-math.pi, math.pi) if rng.random() < self.rotate else 0.0
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        if on_object and len(scene.quads):
-            outline, place = scene.quads[rng.integers(len(scene.quads))], rng.random(2)
+        if chosen is not None:
+            outline, place = scene.quads[chosen], rng.random(2)
         else:
             # Overshooting the range gives a scene's edges their fair share of the crops.
             outline = _UNIT_SQUARE * (scene.width, scene.height)

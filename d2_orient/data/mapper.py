@@ -18,6 +18,7 @@ from .catalog import classes_of_all
 from .fitting import SMALLEST_CROP
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
+from .sampling import CropSampler
 from .splits import labelled_scenes
 
 Sample = dict[str, Any]  # one input of a model
@@ -47,6 +48,7 @@ class RotatedDatasetMapper:
         augmentation: Augmentation | None = None,
         scenes: Sequence[Scene] = (),
         mosaic: float = 0.0,
+        balance: bool = False,
         min_visible: float = 0.7,
         upright_classes: Sequence[int] = (),
         bands: Bands | None = None,
@@ -63,10 +65,7 @@ class RotatedDatasetMapper:
         self.bands = bands or Bands()
         self.images = images or DecodedImages(bands=self.bands)
         self._unreadable: dict[Path, str] = {}
-        # A crop placed anywhere picks its scene by area. One placed on an object favours crowded
-        # scenes, but less than in proportion, since it will hold several of their objects.
-        self.by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
-        self.by_objects = np.cumsum([len(scene.quads) ** 0.5 + 1e-9 for scene in scenes])
+        self.sampler = CropSampler(scenes, self.augmentation.resize, crop, balance)
 
     @classmethod
     def from_config(
@@ -98,6 +97,7 @@ class RotatedDatasetMapper:
             ),
             "scenes": scenes,
             "mosaic": keys.MOSAIC,
+            "balance": keys.BALANCE,
             "min_visible": keys.MIN_VISIBLE,
             "upright_classes": [i for i, name in enumerate(classes) if name.casefold() in upright],
             "bands": Bands.from_config(cfg),
@@ -162,10 +162,6 @@ class RotatedDatasetMapper:
         x, y = (int(side * share) for share in rng.uniform(0.3, 0.7, 2))
         return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
-    def _pick(self, rng: np.random.Generator, on_object: bool) -> Scene:
-        totals = self.by_objects if on_object else self.by_area
-        return self.scenes[totals.searchsorted(rng.random() * totals[-1])]
-
     def _paste(
         self, canvas: np.ndarray, tile: Tile, rng: np.random.Generator, scene: Scene | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -174,8 +170,12 @@ class RotatedDatasetMapper:
         size = np.array([x1 - x0, y1 - y0])
         on_object = rng.random() < self.augmentation.on_object
         for tries_left in reversed(range(1 if scene else _TRIES)):
-            shown = scene or self._pick(rng, on_object)
-            warp = self.augmentation.warp(shown, size, on_object, rng)
+            if scene:
+                count = len(scene.quads) * on_object
+                shown, chosen = scene, int(rng.integers(count)) if count else None
+            else:
+                shown, chosen = self.sampler.draw(rng, on_object, x1 - x0 < self.crop)
+            warp = self.augmentation.warp(shown, size, chosen, rng)
             tones = self.augmentation.tones(self.bands, rng)
             try:
                 pixels = warp.pixels(self.images[shown.image], size, tones, self.bands.mean)

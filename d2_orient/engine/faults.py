@@ -1,4 +1,4 @@
-"""What a long run puts up with, and for how long: bad images, bad numbers and being told to stop."""
+"""What a long run puts up with: bad images, bad numbers and being told to stop."""
 
 import logging
 import signal
@@ -44,7 +44,7 @@ class BadSteps:
 
     def __init__(self, model: nn.Module) -> None:
         norms = (m for m in model.modules() if getattr(m, "track_running_stats", False))
-        self._live = [buffer for m in norms for buffer in (m.running_mean, m.running_var)]
+        self._live = [buffer for m in norms for buffer in m.buffers() if buffer.is_floating_point()]
         self._saved = [torch.empty_like(buffer) for buffer in self._live]
         self.in_a_row = 0
 
@@ -68,7 +68,7 @@ class BadSteps:
 
 
 class StopRequests:
-    """Holds back SIGTERM and Ctrl-C until the step in hand is done. A second Ctrl-C does not wait."""
+    """Holds back SIGTERM and Ctrl-C until the step is done. A second Ctrl-C does not wait."""
 
     def __init__(self) -> None:
         self._received = 0

@@ -33,7 +33,7 @@ class DataPlan:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the training images' names and sizes and their labels, but not their folder."""
+        """Changes with the training images' names, sizes and labels, but not their folder."""
         digest = hashlib.sha1()
         for scene in self.train:
             digest.update(ascii((scene.image.name, scene.height, scene.width)).encode())

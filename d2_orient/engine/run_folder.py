@@ -70,7 +70,7 @@ class RunFolder:
             return -math.inf
 
     def mark_last(self, path: Path, keep: int) -> None:
-        """Name `path` in Detectron2's ``last_checkpoint``, and prune all but `keep` periodic ones."""
+        """Name `path` in ``last_checkpoint``, and prune all but `keep` periodic ones."""
         with replacing(self._pointer) as stream:
             stream.write(path.name.encode())
         periodic = self._periodic()

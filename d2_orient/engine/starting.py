@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
 from .. import checkpoint
 from ..data.fitting import fit_config
@@ -37,6 +37,10 @@ def starting_model(cfg: CfgNode, data: DataPlan, last: Path | None) -> OrientedD
         cfg.ORIENT.INPUT.DTYPE = cfg.ORIENT.INPUT.DTYPE or "uint8"
         cfg.ORIENT.INPUT.RESOLUTION = cfg.ORIENT.INPUT.RESOLUTION or -1.0
         cfg.ORIENT.AUGMENT.CROP = cfg.ORIENT.AUGMENT.CROP or stored["config"]["ORIENT.AUGMENT.CROP"]
+        # The optimiser's state fits only the layers that were trained.
+        default = get_cfg().MODEL.BACKBONE.FREEZE_AT
+        cfg.MODEL.BACKBONE.FREEZE_AT = stored["config"].get("MODEL.BACKBONE.FREEZE_AT", default)
+        cfg.SOLVER.MAX_ITER = cfg.SOLVER.MAX_ITER or stored["config"].get("SOLVER.MAX_ITER", 0)
     elif cfg.MODEL.WEIGHTS:
         adopt_sizes(cfg, checkpoint.read(cfg.MODEL.WEIGHTS, lazily=True))
     fit_config(cfg, data.train)

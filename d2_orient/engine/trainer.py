@@ -209,26 +209,28 @@ class Trainer(TrainerBase):
         self.model.train()
         try:
             while self.iter < self.max_iter:
+                self._stops.check()
+                validating = self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD)
+                saving = (
+                    _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD) and self.iter > self.start_iter
+                )
+                if saving or (validating and not self._last):  # model_best.pth never stands alone
+                    self._save()
+                if validating:
+                    self._validate(save=False)
                 self.before_step()
                 self.run_step()
                 self.after_step()
                 self.iter += 1
-                if self.iter < self.max_iter:
-                    self._stops.check()
-                    validating = self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD)
-                    if _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD) or (
-                        validating and not self._last
-                    ):
-                        self._save()
-                    if validating:
-                        self._validate(save=False)
         except Stopped:
-            self._save()
+            if self.iter > self.start_iter:
+                self._save()
             comm.synchronize()
             logger.warning("Stopped after step %d: go on with --resume", self.iter)
             raise
         if self.iter > self.start_iter:
             self._save("final")
+        self._stops.check()
 
     def _finish(self) -> Results:
         self._share_statistics()
@@ -289,4 +291,4 @@ class Trainer(TrainerBase):
 
 
 def _due(step: int, period: int) -> bool:
-    return period > 0 and step % period == 0
+    return min(step, period) > 0 and step % period == 0

@@ -82,7 +82,7 @@ def mistakes(matches: Matches, threshold: float) -> Mistakes:
         (np.delete(misses.classes, partner[hits]), count),
         (count, np.delete(alarms.classes, hits)),
     ):
-        np.add.at(confusion, (truths, detections), 1)
+        np.add.at(confusion, (np.asarray(truths), np.asarray(detections)), 1)
     areas = geometry.signed_area(torch.from_numpy(misses.quads)).abs().numpy()
     return Mistakes(confusion, missed[np.argsort(-areas, kind="stable")], false[order])
 

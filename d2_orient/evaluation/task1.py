@@ -76,7 +76,8 @@ def check_names(names: Iterable[tuple[str, Path]]) -> None:
     for name, path in names:
         if len(name.split()) != 1 or name != name.strip() or name[0] == "#":
             raise DataError(
-                f"Task 1 files cannot hold the name of {path}: rename it without spaces or a leading #"
+                f"Task 1 files cannot hold the name of {path}: "
+                "rename it without spaces or a leading #"
             )
         if (first := seen.setdefault(name.casefold(), path)) != path:
             raise DataError(f"{first} and {path} would share a name in Task 1 files")

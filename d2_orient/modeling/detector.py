@@ -52,6 +52,7 @@ class OrientedDetector(nn.Module):
         precision: str = "auto",
     ) -> None:
         super().__init__()
+        hardware.keep_freed_memory()
         self.backbone = backbone
         self.head = head
         self.matcher = matcher

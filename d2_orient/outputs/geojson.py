@@ -1,4 +1,4 @@
-"""GeoJSON as RFC 7946 has it: longitude and latitude, counter-clockwise, cut at the antimeridian."""
+"""GeoJSON by RFC 7946: longitude and latitude, counter-clockwise, cut at the antimeridian."""
 
 import json
 from collections.abc import Sequence

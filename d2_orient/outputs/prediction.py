@@ -63,7 +63,7 @@ class Prediction:
 
     @property
     def ground(self) -> np.ndarray:
-        """``[N, 3]``: length and width in metres, and the long axis's degrees east of true north."""
+        """``[N, 3]``: length and width in metres, and the long axis's bearing in degrees."""
         metres = metres_from_first(self.lon_lat)
         # Between the middles of opposite sides, which is exact for a rectangle.
         axes = (metres[:, 1:3] - metres[:, :2] + metres[:, [2, 3]] - metres[:, [3, 0]]) / 2

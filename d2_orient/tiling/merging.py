@@ -90,7 +90,7 @@ def _seam_pairs(
 def _joined(
     found: Detections, rank: Tensor, bounds: np.ndarray, owners: np.ndarray, windows: np.ndarray
 ) -> Ranked:
-    """Of two sightings of an object, keep that of the window which saw it all, or else join them."""
+    """Of two sightings of an object, keep that of a window which saw it all, or join them."""
     i, j = _seam_pairs(found, bounds, owners, windows)
     scores = found.scores.numpy()
     credible = scores[i] > _CREDIBLE * scores[j]
@@ -124,7 +124,7 @@ def merge(parts: Sequence[Ranked], threshold: float) -> Detections:
 
 
 def fuse(views: Sequence[Detections], threshold: float) -> Detections:
-    """One set from several views of a scene. Boxes are averaged; a view that misses one scores 0."""
+    """One set from several views of a scene. Boxes are averaged; a miss counts as score 0."""
     found = Detections.of(views)
     kept, boxes, sums = geometry.nms_with_sums(found.boxes, found.scores, threshold, found.classes)
     scores = (sums / len(views)).minimum(found.scores[kept])

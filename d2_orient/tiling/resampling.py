@@ -8,10 +8,13 @@ import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
+from ..errors import DataError
+
 PixelSize = tuple[float, float]  # metres on the ground, along a row and down a column
 
 _UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _STRIP_PIXELS = 1 << 24
+_MOST_ENLARGED, _MOST_SHRUNK = 10, 200
 _SAME_RESOLUTION = 0.03  # a smaller difference is not worth resampling for
 
 
@@ -46,6 +49,12 @@ class Resize:
             factors *= self.longer_side / max(height, width)
         elif self.resolution and pixel_size:
             ratios = np.array(pixel_size) / self.resolution
+            if not 1 / _MOST_SHRUNK < ratios.min() <= ratios.max() < _MOST_ENLARGED:
+                raise DataError(
+                    f"pixels of {max(pixel_size):.3g} m are too far from the model's "
+                    f"{self.resolution:.3g} m to resample. Check the raster's georeferencing, or "
+                    "set ORIENT.INPUT.RESOLUTION -1 to take its pixels as they are"
+                )
             if abs(ratios[0] / ratios[1] - 1) < _SAME_RESOLUTION:
                 ratios[:] = ratios.mean()
             factors = ratios if abs(ratios - 1).max() > _SAME_RESOLUTION else factors

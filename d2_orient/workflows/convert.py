@@ -34,7 +34,7 @@ def convert(path: Path, to: str, output: Path, options: Options) -> None:
     objects = sum(len(scene.quads) for scene in scenes)
     logger.info(
         "Wrote %d images and %d objects to %s, as %s. Each object is four corners, a class and "
-        "any 'difficult' flag; longer polygons became rectangles, and other attributes are not kept.",
+        "any 'difficult' flag; longer polygons became rectangles. Other attributes are not kept.",
         *(len(scenes), objects, output, WRITERS[to].NAME),
     )
 

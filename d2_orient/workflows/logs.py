@@ -26,7 +26,7 @@ def logging_to(folder: str | Path | None = None, quiet: bool = False) -> Iterato
     """Send the main process's messages to the console, and to ``log.txt`` in any `folder`."""
     logger = logging.getLogger("d2_orient")
     heard = comm.is_main_process() and not quiet
-    handlers = [_ConsoleHandler() if heard else logging.NullHandler()]
+    handlers: list[logging.Handler] = [_ConsoleHandler() if heard else logging.NullHandler()]
     if folder is not None and heard:
         Path(folder).mkdir(parents=True, exist_ok=True)
         handlers.append(logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8"))

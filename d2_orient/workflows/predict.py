@@ -14,7 +14,7 @@ from rich.progress import Progress
 
 from .. import distributed
 from ..data.formats.folders import Folder
-from ..data.rasters import Bands, Raster, open_raster
+from ..data.rasters import IMAGE_SUFFIXES, Bands, Raster, open_raster
 from ..deploy import load_model
 from ..errors import DataError
 from ..evaluation.drawing import draw_scene
@@ -53,11 +53,11 @@ def predict(
     Scenes that cannot be read raise one `DataError`, after the others have been written. Under
     ``torchrun`` the processes share the scenes, and only the first returns and writes them.
     """
-    images = _images(inputs)
+    images = _images(inputs, preview)
     with distributed.joined(gradients=False):
         cfg, detector, confident = load_model(model, opts, runtime)
         target = None if output is None else Path(output).expanduser().resolve()
-        writer = target and writer_for(target, images, detector.classes)
+        writer = writer_for(target, images, detector.classes) if target else None
         if score_threshold is None:
             score_threshold = 0.0 if writer and writer.keeps_all else confident
         else:
@@ -65,7 +65,7 @@ def predict(
             detector.search.score_threshold = min(detector.search.score_threshold, confident)
         bands = Bands.from_config(cfg)
         settings = ascii((detector.search, bands, cfg.ORIENT.dump(), runtime))
-        journal = target and Journal(target, Path(cfg.MODEL.WEIGHTS), settings)
+        journal = Journal(target, Path(cfg.MODEL.WEIGHTS), settings) if target else None
         share = _Share(detector, bands, journal, bool(writer and writer.needs_map))
         for scene in share.run(list(images.items())[comm.get_rank() :: comm.get_world_size()]):
             if preview:
@@ -91,19 +91,27 @@ def predict(
     return predictions
 
 
-def _images(inputs: Paths) -> dict[Path, str]:
+def _images(inputs: Paths, preview: str | Path | None) -> dict[Path, str]:
     """Each image once, with its file name or, where those repeat, enough of its path."""
     paths: list[Path] = []
     for given in [inputs] if isinstance(inputs, str | Path) else inputs:
         path = Path(os.path.normpath(Path(given).expanduser().absolute()))
-        if path.is_dir() and not (found := Folder(path).images()):
-            raise DataError(f"{given} holds no image")
+        if path.is_dir():
+            own = (image for image in Folder(path).images() if not _is_preview(image, preview))
+            if not (found := list(own)):
+                raise DataError(f"{given} holds no image")
         paths += found if path.is_dir() else [path]
     paths = list(dict.fromkeys(paths))
     if len({path.name for path in paths}) == len(paths):
         return {path: path.name for path in paths}
     common = os.path.commonpath(paths)
     return {path: path.relative_to(common).as_posix() for path in paths}
+
+
+def _is_preview(image: Path, preview: str | Path | None) -> bool:
+    """An earlier run may have drawn ``scene.tif.png`` into a folder among the inputs."""
+    named_so = image.suffix == ".png" and Path(image.stem).suffix.lower() in IMAGE_SUFFIXES
+    return named_so and preview is not None and image.parent.resolve() == Path(preview).resolve()
 
 
 @dataclass
@@ -132,7 +140,9 @@ class _Share:
                     if found is None:
                         found = self._search(raster, lambda share: bar.advance(task, share))
                 except DataError as error:
-                    self.failures.append(str(error))
+                    self.failures.append(
+                        str(error) if str(path) in str(error) else f"{path}: {error}"
+                    )
                     continue
                 finally:
                     bar.update(task, completed=number)

@@ -99,7 +99,9 @@ def test_round_classes_stay_upright(tmp_path):
 
 def test_longer_side_and_colour(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 80, 40, 0)])
-    drawn = windows(scene, 8, crop=200, augmentation=Augmentation(resize=Resize(longer_side=200), color=0.3))
+    drawn = windows(
+        scene, 8, crop=200, augmentation=Augmentation(resize=Resize(longer_side=200), color=0.3)
+    )
     assert all(window["instances"].gt_boxes.tensor[0, 2:4].tolist() == [40, 20] for window in drawn)
     assert len({window["image"].max().item() for window in drawn}) > 2
 

@@ -156,7 +156,7 @@ def test_thresholds(model, generated):
         min(d2_orient.predict(model, generated / "val/images", score_threshold=s)[0].scores)
         for s in (None, 0.01)
     ]
-    assert lowest[0] >= best > 0.05 > lowest[1] >= 0.01
+    assert lowest[0] >= best > 0.1 > lowest[1] >= 0.01
 
 
 def test_test_time_augmentation_makes_turns_irrelevant(model, generated, tmp_path):

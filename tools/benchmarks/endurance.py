@@ -1,4 +1,4 @@
-"""Two trials of training on generated data: being killed again and again, and a set of DOTA's size."""
+"""Training on generated data: being killed again and again, and a set of DOTA's size."""
 
 import argparse
 import os
@@ -62,9 +62,7 @@ def kills(root: Path, count: int = 20) -> None:
     for name in "model_final.pth", "model_best.pth":
         a, b = (checkpoint.read(folder / name)["model"] for folder in (root / "alone", output))
         same = all(torch.equal(a[key], b[key]) for key in a)
-        print(
-            f"{name}: {'the same' if same else 'DIFFERENT'} after {killed} kills, {in_a_save} in a save"
-        )
+        print(f"{name} is the same: {same}, after {killed} kills, {in_a_save} in a save")
 
 
 def memory(root: Path, steps: int = 2000) -> None:

@@ -1,6 +1,8 @@
 """Scoring beside dotadevkit, and checking XML labels, on generated data."""
 
 import argparse
+import contextlib
+import io
 import os
 import tempfile
 from functools import partial
@@ -59,7 +61,8 @@ def official(root: Path) -> float:
     from dotadevkit.evaluate.task1 import voc_eval
 
     paths = [str(root / name) for name in ("found/Task1_{:s}.txt", "labels/{:s}.txt", "names.txt")]
-    return 100 * float(np.mean([voc_eval(*paths, name, 0.5, True)[2] for name in CLASSES]))
+    with contextlib.redirect_stdout(io.StringIO()):
+        return 100 * float(np.mean([voc_eval(*paths, name, 0.5, True)[2] for name in CLASSES]))
 
 
 def write_xml(root: Path, files: int) -> None:
@@ -83,7 +86,9 @@ def main() -> None:
     sizes = parser.parse_args().sizes
     with tempfile.TemporaryDirectory() as folder:
         print(
-            "| Detections | dotadevkit, s | Ours, s | Ratio | The command, s |\n|---|---|---|---|---|"
+            "| Detections | dotadevkit, s | Ours, s | Ratio | The command, s |",
+            "|---|---|---|---|---|",
+            sep="\n",
         )
         for times in sizes:
             write_results(root := Path(folder, f"results-{times}"), times)

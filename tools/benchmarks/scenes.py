@@ -13,7 +13,6 @@ import torch
 from timing import milliseconds, run_command
 
 import d2_orient
-from d2_orient import hardware
 from d2_orient.data.generated import generate_mosaic, write_geotiff
 from d2_orient.modeling import OrientedDetector
 from d2_orient.tiling import Detections, cover
@@ -68,7 +67,6 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a checkpoint, such as the demo's")
     parser.add_argument("--sides", type=int, nargs="+", default=[5120, 10_240, 20_480])
     args = parser.parse_args()
-    hardware.keep_freed_memory()  # as the command does
     print("| Side, px | Objects | The command, s | Peak, MB | The call, s | In the network |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -38,7 +38,7 @@ def run_command(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def in_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The median milliseconds of each call. They take turns, so a busy spell slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for number in range(rounds):

@@ -29,8 +29,13 @@ def collage(folder: Path, side: int) -> np.ndarray:
     """A BGR scene made of a 512 px square from each image in turn."""
     paths, count = Folder(folder.resolve()).images(), side // 512
     images = (cv2.imread(str(paths[i % len(paths)])) for i in range(count**2))
-    squares = [np.tile(image, (3, 3, 1))[:512, :512] for image in images]
+    squares = [np.tile(np.asarray(image), (3, 3, 1))[:512, :512] for image in images]
     return np.vstack([np.hstack(squares[row * count :][:count]) for row in range(count)])
+
+
+def _row(case: str, ours: float, theirs: float, *boxes: int) -> str:
+    counts = " / ".join(map(str, boxes))
+    return f"| {case} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.2f}x | {counts} |"
 
 
 def _rows(
@@ -41,7 +46,7 @@ def _rows(
     for name, (ours, theirs) in pairs.items():
         a, b = times[f"{name}0"], times[f"{name}1"]
         print(
-            f"| {title}, {name} | {a:.0f} | {b:.0f} | {b / a:.2f}x | {ours()} / {theirs()} |",
+            _row(f"{title}, {name}", a, b, ours(), theirs()),
             flush=True,
         )
 
@@ -92,7 +97,7 @@ def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
     sliced = AutoDetectionModel.from_pretrained(
         "ultralytics", model=load_yolo(peer), image_size=1024
     )
-    windows = {"slice_height": 1024, "slice_width": 1024}
+    windows: dict[str, float] = {"slice_height": 1024, "slice_width": 1024}
     windows |= dict.fromkeys(("overlap_height_ratio", "overlap_width_ratio"), 200 / 1024)
     counts = []
     a = milliseconds(
@@ -109,9 +114,7 @@ def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
         1,
         0,
     )
-    print(
-        f"| {_SCENE_SIDE} px scene, with SAHI | {a:.0f} | {b:.0f} | {b / a:.2f}x | {counts[0]} / {counts[1]} |"
-    )
+    print(_row(f"{_SCENE_SIDE} px scene, with SAHI", a, b, *counts))
 
 
 def start_up(model: Path, peer: Path, folder: Path, work: Path) -> None:
@@ -126,7 +129,7 @@ def start_up(model: Path, peer: Path, folder: Path, work: Path) -> None:
         ),
     }
     a, b = (milliseconds(call, 2) for call in calls.values())
-    print(f"| Start-up and a 512 px image | {a:.0f} | {b:.0f} | {b / a:.2f}x | |")
+    print(_row("Start-up and a 512 px image", a, b))
 
 
 def main() -> None:

@@ -56,6 +56,8 @@ def _parse(file: JsonFile, index: ImageIndex) -> tuple[tuple[str, ...], list[Ent
         categories = [category for category, _ in file.entries("categories", "name")]
         categories.sort(key=lambda category: int(category["id"]))
         names = {str(category["id"]): str(category["name"]) for category in categories}
+        if any(category["name"] in (None, "") for category in categories):
+            raise ValueError("it has no name")
         parents = {str(category.get("supercategory")) for category in categories[1:]}
     for record, line in file.entries("images", "file_name"):
         with file.reading("an image", line):

@@ -56,7 +56,7 @@ def recognises(folder: Folder) -> bool:
     """Whether it or a split in it has a ``labelTxt`` folder, or its text files are DOTA's."""
     if _has_label_folders(folder.root):
         return True
-    return not folder.files(".yaml", ".yml", ".xml", ".json") and folder.holds(".txt", _LINE)
+    return not folder.files(".yaml", ".yml") and folder.holds(".txt", _LINE)
 
 
 def read(folder: Folder, options: Options) -> Listing:

@@ -1,5 +1,6 @@
 """Finding the files of a labelled folder, and telling which split each is in."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -90,7 +91,8 @@ class Folder:
 
     def holds(self, suffix: str, pattern: bytes) -> bool:
         """Whether one of the first files of this kind has `pattern` in it."""
-        return any(mentions(path, pattern) for path in self.files(suffix)[:_SNIFFED_FILES])
+        filled = (path for path in self.files(suffix) if path.is_file() and path.stat().st_size)
+        return any(mentions(path, pattern) for path in itertools.islice(filled, _SNIFFED_FILES))
 
     def split_of(self, path: Path) -> str | None:
         """The split that the folders above a file name."""

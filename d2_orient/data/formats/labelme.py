@@ -50,7 +50,7 @@ def parse(path: Path) -> Sheet:
 
 
 def _outline(shape: dict[str, Any], points: list[float]) -> list[float]:
-    kind = (shape.get("shape_type") or "polygon").lower()
+    kind = (shape.get("shape_type") or "polygon").strip().lower()
     if kind == "circle":
         x, y, *rim = points
         diameter = 2 * math.dist((x, y), rim)

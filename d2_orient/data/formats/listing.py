@@ -23,7 +23,7 @@ class Options(NamedTuple):
 class Label(NamedTuple):
     """One object, as its file gives it."""
 
-    # x1, y1, ... of a polygon; or five values, a box in our convention; or none, for any other shape
+    # x1, y1, ... of a polygon; or five values, a box in our convention; or none, for a line
     outline: Sequence[float]
     name: str
     difficult: int
@@ -118,7 +118,7 @@ class Listing:
                 by_name[name_key(entry.name + entry.image.suffix)].append(entry)
         listed = set()
         for path in files:
-            members = {}
+            members: dict[int, Entry] = {}
             for number, line in text_lines(path):
                 if found := by_name.get(name_key(line)):
                     members |= {id(entry): entry for entry in found}

@@ -52,12 +52,12 @@ def quads_of(outlines: Sequence[Sequence[float]], scales: np.ndarray) -> np.ndar
     """``[N, 4, 2]`` for outlines as `Label` has them, each first stretched by its two `scales`."""
     lengths = np.fromiter(map(len, outlines), int, len(outlines))
     quads = np.empty((len(outlines), 4, 2))
-    corners, boxes = (np.flatnonzero(lengths == length) for length in (8, 5))
+    corners, boxes = (np.flatnonzero(lengths == length).tolist() for length in (8, 5))
     quads[corners] = np.reshape([outlines[i] for i in corners], (-1, 4, 2))
-    values = np.array([outlines[i] for i in boxes], float).reshape(-1, 5)
+    values = np.array([outlines[i] for i in boxes], np.float64).reshape(-1, 5)
     quads[boxes] = geometry.boxes_to_polygons(torch.from_numpy(values)).numpy()
     quads *= scales[:, None]
-    for i in np.flatnonzero((lengths != 8) & (lengths != 5)):
+    for i in np.flatnonzero((lengths != 8) & (lengths != 5)).tolist():
         quads[i] = quad_of(np.reshape(outlines[i], (-1, 2)) * scales[i])
     return quads
 

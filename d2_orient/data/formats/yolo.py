@@ -40,15 +40,21 @@ def read(folder: Folder, options: Options) -> Listing:
     path = next(iter(_settings_files(folder)), None)
     settings = _settings(path) if path else {}
     listing = Listing(classes=_names(settings, path) if path else _listed_names(folder))
+    if not listing.classes:
+        listing.problems.append(Problem("no class names, so the indices stand in", folder.root))
     sources = {_pair_key(source): source for source in folder.files(".txt")}
-    index, paired = ImageIndex(folder.images()), {}
+    index, paired = ImageIndex(folder.images()), dict[Path, Path]()
     parse_file = partial(parse, names=listing.classes)
     entries: dict[Path | None, Entry] = {}
     for image in index.images:
         source = sources.get(_pair_key(image, "labels")) or sources.get(_pair_key(image))
         if source and (first := paired.setdefault(source, image)) != image:
             raise DataError(f"{first} and {image} share a name, so labels cannot tell them apart")
-        found = listing.parsed(image, source, parse_file) if source else [Entry(image.stem, image, None)]
+        found = (
+            listing.parsed(image, source, parse_file)
+            if source
+            else [Entry(image.stem, image, None)]
+        )
         entries |= {entry.image: entry for entry in found}
     for key, value in settings.items():
         if path and split_in(key) == split_name(key) and value:
@@ -126,7 +132,7 @@ def _listed_names(folder: Folder) -> tuple[str, ...]:
 def _images_at(
     text: str, settings: Path, folder: Folder, index: ImageIndex, problems: list[Problem]
 ) -> list[Path]:
-    """The images in the folder or list that `text` names. Only the end of its path need be right."""
+    """The images in the folder or list that `text` names. Only its path's end need be right."""
     parts = [part for part in PureWindowsPath(text).parts if part != ".."]
     for start in range(len(parts)):
         wanted = name_key(os.sep + str(Path(*parts[start:])))

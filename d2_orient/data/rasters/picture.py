@@ -17,7 +17,7 @@ _PILLOW_LIMIT = threading.Lock()
 
 
 def _header(path: Path) -> Image.Image:
-    """Pillow's limit is below the size of real scenes. Nothing is decoded here, and ours follows."""
+    """Pillow's limit is below the size of real scenes. Nothing is decoded, and ours follows."""
     with _PILLOW_LIMIT:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
@@ -34,7 +34,7 @@ class Picture(Raster):
             with _header(path) as image:
                 width, height = image.size
                 if "exif" in image.info:
-                    stated = image.getexif().get(ExifTags.Base.Orientation)
+                    stated = image.getexif().get(ExifTags.Base.Orientation, 1)
                     self.orientation = stated if stated in range(1, 9) else 1
         except (OSError, SyntaxError, ValueError) as error:
             raise unreadable(path, error) from error

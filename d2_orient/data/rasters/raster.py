@@ -36,7 +36,8 @@ class Raster(ABC):
     @property
     def pixel_size(self) -> PixelSize | None:
         """Metres on the ground at the centre, if it is georeferenced."""
-        return self.georeference and self.georeference.pixel_size(self.width / 2, self.height / 2)
+        grid = self.georeference
+        return grid.pixel_size(self.width / 2, self.height / 2) if grid else None
 
     @property
     @abstractmethod
