@@ -11,7 +11,7 @@ import pytest
 from d2_orient.cli import main
 from d2_orient.cli.arguments import parse
 from d2_orient.data.generated import generate_scene, write_geotiff
-from d2_orient.loading import build_config, parse_overrides
+from d2_orient.loading import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,7 +47,7 @@ def test_commands(block, demo):
     """Those on the demo's files run. The others need data, so only their arguments are checked."""
     for words in commands(block):
         args = parse(words)
-        assert build_config(parse_overrides(getattr(args, "opts", [])))
+        assert load_config("soba_nano", opts=getattr(args, "opts", []))
         if any(word.startswith("output/demo") for word in words):
             main(words)
             outputs = (getattr(args, key, None) for key in ("output", "preview", "report"))

@@ -237,14 +237,17 @@ class OrientedDetector(nn.Module):
 
     def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
         with hardware.memory_advice("lower ORIENT.WINDOW.SIZE"):
-            outputs = (self.runtime or self._infer)(windows)
+            if self.runtime:
+                outputs = self.runtime(windows)
+            else:
+                images = [torch.from_numpy(window).permute(2, 0, 1) for window in windows]
+                outputs = self._infer(self.batch(images))
         height, width = windows[0].shape[:2]
         decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
         return [self._select(found.to("cpu")) for found in decoded]
 
-    def _infer(self, windows: Sequence[np.ndarray]) -> Any:
+    def _infer(self, images: Tensor) -> Any:
         """`network`, through a copy that is optimised for prediction."""
-        images = self.batch([torch.from_numpy(window).permute(2, 0, 1) for window in windows])
         if self._inference is None or not self._inference.current:
             side = max(64, self.backbone.size_divisibility)
             probe = torch.linspace(0, 999, images.shape[1] * side**2, device=self.device)

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import OFFLINE, SMALL_MODELS, command, refusal, small_model, write_text
+from detectron2.modeling import build_model
+from helpers import OFFLINE, SMALL_MODELS, command, refusal, write_text
 
 import d2_orient
 from d2_orient import checkpoint
@@ -39,11 +40,11 @@ def test_an_export_is_one_file_that_describes_itself(exported):
     assert b"site-packages" not in exported.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["surround_R50", "soba_R50", "soba_reppoints_R101"])
+@pytest.mark.parametrize("name", ["surround_R50", "soba_nano", "soba_reppoints_nano"])
 def test_every_head_exports(name, tmp_path):
-    opts = [*OFFLINE, *SMALL_MODELS[name], "ORIENT.CLASSES", ("a", "b")]
+    opts = [*OFFLINE, *SMALL_MODELS.get(name, []), "ORIENT.CLASSES", ("a", "b")]
     cfg, path = d2_orient.load_config(name, opts=opts), tmp_path / "model.pth"
-    checkpoint.write(path, cfg, small_model(name).state_dict())
+    checkpoint.write(path, cfg, build_model(cfg).state_dict())
     command("export", path, "--output", path.with_suffix(".onnx"))
     image = torch.randint(256, (3, 75, 110), dtype=torch.uint8)
     opts = [*FLOAT32, "ORIENT.TEST.SCORE_THRESHOLD", 0, "ORIENT.TEST.NMS_THRESHOLD", 1]

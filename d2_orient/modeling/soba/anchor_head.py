@@ -45,7 +45,7 @@ class AnchorHead(PyramidHead):
         first = DeltaStage(
             over_levels(self.first_scores, maps) if self.training else None,
             over_levels(self.first_deltas, maps),
-            grid.anchors.expand(len(maps[0]), -1, -1),
+            grid.anchors.expand(maps[0].shape[0], -1, -1),
         )
         refined = deltas.decode(first.deltas.detach(), first.priors)
         taps = geometry.out_of_frame(
