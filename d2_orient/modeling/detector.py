@@ -252,9 +252,9 @@ class OrientedDetector(nn.Module):
             side = max(64, self.backbone.size_divisibility)
             probe = torch.linspace(0, 999, images.shape[1] * side**2, device=self.device)
             probe = probe.sin().view(1, -1, side, side)
-            winograd = images.is_cpu and not hardware.uses_bf16(self.device, self.precision)
+            float32_cpu = images.is_cpu and not hardware.uses_bf16(self.device, self.precision)
             self._inference = InferenceCopy(
-                nn.Sequential(self.backbone, self.head), probe, winograd
+                nn.Sequential(self.backbone, self.head), probe, float32_cpu
             )
         with hardware.autocast(self.device, self.precision):
             return self._inference.network(images)

@@ -1,19 +1,26 @@
-"""A faster copy of a network for prediction: BatchNorm folded, wide convolutions replaced."""
+"""A faster copy of a network for prediction: norms and ReLUs folded, wide convolutions replaced."""
 
 import copy
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_leaves
 
 from .winograd import WinogradConv
 
+Call = tuple[nn.Module, Tensor, Tensor]  # a layer, its input and its output
+
 
 class InferenceCopy:
     """Computes what `network` does in evaluation, for as long as it is `current`."""
 
-    def __init__(self, network: nn.Module, probe: Tensor, winograd: bool) -> None:
+    def __init__(self, network: nn.Module, probe: Tensor, float32_cpu: bool) -> None:
         """`probe` is a small input, which shows how the layers are connected."""
         self._sources = [t for t in network.state_dict().values() if not t.is_inference()]
         self._edits = self._count_edits()
@@ -21,10 +28,14 @@ class InferenceCopy:
         expected = _fold_norms(self.network, probe)
         if not _alike(self.network(probe), expected):  # a convolution also fed something else
             self.network = copy.deepcopy(network)
+        if not float32_cpu:
+            return
         for layer in self.network.modules():
-            if winograd and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
+            if isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
                 # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
                 layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
+        if torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported():
+            _fold_relus(self.network, probe)
 
     @property
     def current(self) -> bool:
@@ -35,14 +46,49 @@ class InferenceCopy:
         return sum(tensor._version for tensor in self._sources)
 
 
-def _fold_norms(network: nn.Module, probe: Tensor) -> Any:
-    """Fold each BatchNorm into the convolution just before it. Returns the output before that."""
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-    names = {m: name for name, m in network.named_modules() if type(m) is nn.Conv2d or _is_norm(m)}
-    hooks = [m.register_forward_hook(lambda m, x, y: calls.append((m, x[0], y))) for m in names]
+def _trace(
+    network: nn.Module, probe: Tensor, layers: Iterable[nn.Module]
+) -> tuple[list[Call], Any]:
+    """The calls of these `layers`, in order, and the network's output."""
+    calls: list[Call] = []
+    hooks = [m.register_forward_hook(lambda m, x, y: calls.append((m, x[0], y))) for m in layers]
     output = network(probe)
     for hook in hooks:
         hook.remove()
+    return calls, output
+
+
+def _fold_relus(network: nn.Module, probe: Tensor) -> None:
+    """Have oneDNN apply each in-place ReLU as it writes the convolution before it."""
+    layers = [m for m in network.modules() if type(m) in (nn.Conv2d, nn.ReLU)]
+    with torch.inference_mode(False), torch.no_grad():  # so that tensors count their edits
+        calls, _ = _trace(network, probe.clone(), layers)
+    uses = Counter(layer for layer, _, _ in calls)
+    for (conv, _, made), (relu, taken, _) in itertools.pairwise(calls):
+        if (
+            isinstance(conv, nn.Conv2d)
+            and (conv.padding_mode, uses[conv], uses[relu]) == ("zeros", 1, 1)
+            and not (isinstance(conv.padding, str) or "forward" in vars(conv))
+            and isinstance(relu, nn.ReLU)
+            and relu.inplace
+            and taken is made
+            and made._version == 1  # only the ReLU has written to it: no shortcut was added
+        ):
+            vars(conv)["forward"] = functools.partial(_conv_relu, conv)
+            vars(relu)["forward"] = nn.Identity().forward
+
+
+def _conv_relu(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    shape = conv.padding, conv.stride, conv.dilation, conv.groups
+    return torch.ops.mkldnn._convolution_pointwise(
+        x, conv.weight, conv.bias, *shape, "relu", [], ""
+    )
+
+
+def _fold_norms(network: nn.Module, probe: Tensor) -> Any:
+    """Fold each BatchNorm into the convolution just before it. Returns the output before that."""
+    names = {m: name for name, m in network.named_modules() if type(m) is nn.Conv2d or _is_norm(m)}
+    calls, output = _trace(network, probe, names)
     makers = {id(result): layer for layer, _, result in calls if not _is_norm(layer)}
     pairs: dict[Any, Any] = {
         m: makers[id(x)] for m, x, _ in calls if _is_norm(m) and id(x) in makers

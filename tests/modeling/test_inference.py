@@ -68,3 +68,20 @@ def test_predictions_follow_edited_weights():
     assert len(model.eval()(inputs)[0]["instances"]) == 0
     model.head.output.bias[0] = 9
     assert len(model(inputs)[0]["instances"]) > 0
+
+
+def test_relus_are_folded_but_not_over_a_shortcut():
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = torch.nn.Conv2d(3, 3, 1), torch.nn.Conv2d(3, 3, 1)
+            self.inner, self.outer = torch.nn.ReLU(inplace=True), torch.nn.ReLU(inplace=True)
+
+        def forward(self, x):
+            return self.outer(self.second(self.inner(self.first(x))).add_(x))
+
+    block, images = Block().requires_grad_(False), torch.randn(1, 3, 9, 9)
+    with torch.inference_mode():
+        folded = InferenceCopy(block, images.clone(), float32_cpu=True).network
+    torch.testing.assert_close(folded(images), block(images))
+    assert "forward" not in vars(folded.second)

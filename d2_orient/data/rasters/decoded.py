@@ -70,5 +70,8 @@ class DecodedImages:
             status = path.stat()
         except OSError as error:
             raise unreadable(path, error) from error
-        key = hashlib.sha1(ascii((path, status.st_size, status.st_mtime_ns, self.bands)).encode())
+        file = (
+            (status.st_dev, status.st_ino) if status.st_nlink > 1 else path.resolve()
+        )  # links share
+        key = hashlib.sha1(ascii((file, status.st_size, status.st_mtime_ns, self.bands)).encode())
         return self.folder / f"{key.hexdigest()}.npy"
