@@ -20,6 +20,9 @@ lint: env
 	$(BIN)/lint-imports
 
 bench: env
+	$(PIP) --editable ".[bench]"
+	$(PIP) --no-deps dotadevkit sahi ultralytics ultralytics-thop
+	$(BIN)/python tools/benchmarks/labels.py
 	$(BIN)/python tools/benchmarks/geometry.py
 	$(BIN)/python tools/benchmarks/matching.py
 	$(BIN)/python tools/benchmarks/training_step.py

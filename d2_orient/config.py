@@ -23,7 +23,7 @@ _C.INPUT.RESOLUTION = 0.0  # resample rasters to this many m a pixel; 0 learns i
 _C.INPUT.BANDS = ()  # which bands to read, counting from 1; empty takes all but alpha
 _C.INPUT.DTYPE = ""  # the type of the values that the model takes; empty learns it, RANGE and more
 _C.INPUT.RANGE = (0.0, 255.0)  # the dark and the bright end of those values
-_C.INPUT.VALUE_RANGE = ()  # if given, these two values of a raster are stretched to RANGE
+_C.INPUT.VALUE_RANGE = ()  # in predicting: two values of a raster to stretch to RANGE
 
 _C.WINDOW = CfgNode()
 _C.WINDOW.SIZE = 1024  # side of the windows that cover a scene in testing, px

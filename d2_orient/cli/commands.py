@@ -18,7 +18,8 @@ def main(argv: Sequence[str] | None = None, started: float = IMPORTED_AT) -> Non
     """Run a command. An error that the user can put right ends it with one message."""
     args = parse(argv)
     args.started = started
-    gc.freeze()  # what the imports made is never garbage, and scanning it slows the start and exit
+    if argv is None:  # the process is ours
+        gc.freeze()  # what imports made is never garbage, and scanning it slows the start and exit
     _guarded(_COMMANDS[args.command], args)
 
 

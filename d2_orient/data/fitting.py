@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from detectron2.config import CfgNode
 
+from ..errors import ConfigError
 from ..loading import normalise_by
 from ..tiling import Resize
 from .rasters.statistics import measure
@@ -25,6 +26,11 @@ _STEPS_AN_OBJECT, _STEPS = 4, (3000, 100_000)
 def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     """Set the keys of `cfg` that ask to be learned. The others stay as they are."""
     keys = cfg.ORIENT
+    if keys.INPUT.VALUE_RANGE:
+        raise ConfigError(
+            "ORIENT.INPUT.VALUE_RANGE is for predicting. Training learns the values of its "
+            "images, which must all be of one type"
+        )
     if not keys.INPUT.DTYPE:
         _fit_bands(cfg, scenes)
     if not keys.INPUT.RESOLUTION:
@@ -45,12 +51,9 @@ def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     """Ordinary pictures keep the normalisation that the trunk was pretrained with."""
     keys = cfg.ORIENT.INPUT
     found = measure([scene.image for scene in scenes], keys.BANDS)
-    if keys.VALUE_RANGE and len(found.mean) in (1, 3):
-        keys.DTYPE = "uint8"
-        return
     keys.DTYPE = found.dtype
     if not found.ordinary:
-        keys.RANGE = tuple(keys.VALUE_RANGE or found.range)
+        keys.RANGE = found.range
         if list(cfg.MODEL.PIXEL_MEAN) == _IMAGENET_MEAN:
             normalise_by(cfg, found.mean, found.std)
         means = ", ".join(f"{value:.4g}" for value in cfg.MODEL.PIXEL_MEAN)

@@ -121,9 +121,7 @@ class RotatedDatasetMapper:
 
         Its first crop is of `first`, if given; the others are of any of the mapper's scenes.
         """
-        dtype = (
-            np.uint8 if self.bands.dtype == "uint8" and not self.bands.value_range else np.float32
-        )
+        dtype = np.uint8 if self.bands.dtype == "uint8" else np.float32
         canvases = np.empty((len(rngs), self.crop, self.crop, len(self.bands.mean)), dtype)
         parts = []
         for slot, rng in enumerate(rngs):

@@ -1,4 +1,5 @@
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -7,7 +8,7 @@ import rasterio
 import rasterio.shutil
 from helpers import write_image, write_text
 
-from d2_orient import DataError
+from d2_orient import DataError, OrientError
 from d2_orient.data.generated import write_geotiff
 from d2_orient.data.rasters import Bands, open_raster
 from d2_orient.data.rasters.statistics import measure
@@ -105,3 +106,15 @@ def test_a_header_of_a_trillion_pixels_is_refused(tmp_path):
     for name, contents in ("huge.png", forged), ("huge.vrt", virtual):
         with pytest.raises(DataError, match="the limit is"):
             open_raster(write_text(tmp_path / name, contents))
+
+
+def test_a_jpeg_that_is_cut_short_is_refused(tmp_path):
+    data = write_image(tmp_path / "a.jpg", noise(3).repeat(4, 0)).read_bytes()
+    with pytest.raises(DataError, match="cut short"):
+        seen(write_text(tmp_path / "a.jpg", data[: len(data) // 2]))
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    with pytest.raises(OrientError, match=r"pip install .*\[geo\]"):
+        open_raster(tmp_path / "a.tif")

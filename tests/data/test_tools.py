@@ -176,7 +176,7 @@ def test_a_yolo_image_without_labels_is_background(tmp_path):
 
 @pytest.mark.parametrize(
     ("orientation", "as_stored"),
-    [*((o, False) for o in range(1, 9)), *((o, True) for o in range(5, 9))],
+    [*((o, False) for o in range(1, 9)), *((o, True) for o in range(2, 9))],
 )
 def test_boxes_agree_with_pixels_under_exif(tmp_path, orientation, as_stored):
     pixels, exif = np.zeros((96, 128, 3), np.uint8), Image.Exif()
@@ -184,10 +184,20 @@ def test_boxes_agree_with_pixels_under_exif(tmp_path, orientation, as_stored):
     Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif, quality=95)
     with Image.open(tmp_path / "a.jpg") as stored:
         seen = stored.copy() if as_stored else ImageOps.exif_transpose(stored)
+    tool = "<type>bndbox</type>" * (as_stored and orientation < 5)  # roLabelImg's mark
     bounds = seen.point(lambda value: value // 128).getbbox()
     tags = "".join(
         f"<{t}>{v}</{t}>" for t, v in zip(("xmin", "ymin", "xmax", "ymax"), bounds, strict=True)
     )
-    write_text(tmp_path / "a.xml", voc(f"<bndbox>{tags}</bndbox>", seen.size))
+    write_text(tmp_path / "a.xml", voc(f"{tool}<bndbox>{tags}</bndbox>", seen.size))
     y, x = np.nonzero(Bands().view(open_raster(tmp_path / "a.jpg"))[:, :][..., 0] > 128)
     assert only_bounds(tmp_path) == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1])
+
+
+def test_yolo_labels_that_match_no_image_are_reported(tmp_path):
+    labels = write_sample(tmp_path, "yolo")
+    labels.rename(labels.with_stem("b"))
+    assert sorted(problem.file.name for problem in read_dataset(tmp_path).problems) == [
+        "a.png",
+        "b.txt",
+    ]

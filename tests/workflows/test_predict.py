@@ -199,3 +199,10 @@ def test_two_processes_agree_with_one_and_a_kill_loses_little(model, generated, 
         for name in ("one.csv", "two.csv")
     )
     np.testing.assert_allclose(one, two, atol=0.011)
+
+
+@pytest.mark.parametrize("name", ["out.geojson", "out.gpkg", "out.csv"])
+def test_a_scene_of_nodata_gives_an_empty_output(model, searches, tmp_path, name):
+    write_geotiff(tmp_path / "in/task2/a.tif", np.full((700, 700, 3), 255, np.uint8), nodata=255)
+    d2_orient.predict(model, tmp_path / "in", tmp_path / name)
+    assert (len(raw.read(tmp_path / name, return_fids=True)[1]), searches) == (0, [])

@@ -105,10 +105,15 @@ class _Draft:
         size = (raster.width, raster.height) if raster else (0, 0)
         self.scales = size if raster and entry.sheet.in_shares else (1, 1)
         self.as_stored = None  # the raster, if the labels were drawn with its EXIF turn ignored
-        if raster and entry.sheet.size not in (None, size):
-            if raster.orientation > 4 and entry.sheet.size == size[::-1]:
+        if raster and (stated := entry.sheet.size):
+            stored = size[::-1] if raster.orientation > 4 else size
+            if (
+                raster.orientation > 1
+                and stated == stored
+                and (stated != size or entry.sheet.ignores_exif)
+            ):
                 self.as_stored = raster
-            else:
+            elif stated != size:
                 kind = "labels made on an image of another size"
                 dataset.problems.append(Problem(kind, source, None, raster.path.name))
         self.scene = Scene(

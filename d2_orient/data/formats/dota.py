@@ -68,14 +68,13 @@ def read(folder: Folder, options: Options) -> Listing:
         splits = {"train": root}
     listing, versions = Listing(), [version or "1.0"]
     if not _has_label_folders(root):
-        sources = [path for path in folder.files(".txt") if path.name != _CLASS_LIST]
+        sources = _label_files(folder, root)
         listing.split_by_folders(folder, listing.pair(folder, folder.images(), sources, parse))
         splits = {}
     for split, path in splits.items():
         labels, images = find_folder(path, *choices), find_folder(path, "images")
         if labels or images:
-            sources = folder.files(".txt", under=labels) if labels else []
-            sources = [source for source in sources if source.name != _CLASS_LIST]
+            sources = _label_files(folder, labels) if labels else []
             listing.add(split, listing.pair(folder, folder.images(images or path), sources, parse))
             versions += [number for number in CLASSES if labels and labels.name.endswith(number)]
     entries = [entry for split in listing.splits.values() for entry in split]
@@ -96,6 +95,16 @@ def read(folder: Folder, options: Options) -> Listing:
         lists = (names for number, names in CLASSES.items() if number >= max(versions))
         listing.classes = next((names for names in lists if used <= set(names)), ())
     return listing
+
+
+def _label_files(folder: Folder, under: Path) -> list[Path]:
+    """DOTA's archives put upright copies of the labels beside the oriented ones."""
+    return [
+        path
+        for path in folder.files(".txt", under=under)
+        if path.name != _CLASS_LIST
+        and not re.search(r"_hbb\b|task2", str(path.parent)[len(str(under)) :], re.IGNORECASE)
+    ]
 
 
 def parse(path: Path) -> Sheet:

@@ -14,8 +14,6 @@ from ..rasters import IMAGE_SUFFIXES
 
 _SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 _SPLITS = {"train", "val", "test", "trainval", *_SPLIT_ALIASES}
-# DOTA's and DIOR's archives put upright copies of the labels beside the oriented ones.
-_UPRIGHT_COPIES = re.compile(r"_hbb$|task2|^horizontal bounding boxes$")
 _SNIFFED_FILES = 50
 
 
@@ -36,11 +34,15 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The visible folders in `folder`, by lower-case name."""
+def _children(folder: Path) -> list[Path]:
     with os.scandir(folder) as items:
         found = sorted(i.name for i in items if i.is_dir() and not i.name.startswith((".", "__")))
-    return {name.lower(): folder / name for name in found}
+    return [folder / name for name in found]
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    """The visible folders in `folder`, by lower-case name."""
+    return {path.name.lower(): path for path in _children(folder)}
 
 
 def find_folder(root: Path, *choices: str) -> Path | None:
@@ -61,9 +63,8 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
     with os.scandir(folder) as items:
         names = sorted(i.name for i in items if not (i.name.startswith(".") or i.is_dir()))
     yield from (folder / name for name in names)
-    for name, child in subfolders(folder).items():
-        if not _UPRIGHT_COPIES.search(name):
-            yield from walk(child, (*_above, real))
+    for child in _children(folder):
+        yield from walk(child, (*_above, real))
 
 
 class Folder:

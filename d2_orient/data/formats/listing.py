@@ -37,6 +37,7 @@ class Sheet(NamedTuple):
     labels: list[Label]
     size: tuple[float, float] | None = None  # the (width, height) that the labelling tool saw
     in_shares: bool = False  # coordinates run from 0 to 1
+    ignores_exif: bool = False  # the tool is known to show the pixels as they are stored
 
 
 class Entry(NamedTuple):

@@ -20,6 +20,7 @@ _NAMED = tuple(
 )
 _CENTRED = ("cx", "cy", "w", "h", "angle")
 _UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
+_UPRIGHT_COPIES = "horizontal bounding boxes"  # DIOR's folder beside the oriented labels
 
 
 def recognises(folder: Folder) -> bool:
@@ -32,7 +33,9 @@ def read(folder: Folder, options: Options) -> Listing:
     root, listing = folder.root, Listing()
     labels = find_folder(root, "Annotations")
     images = folder.images(labels and find_folder(root, "JPEGImages", "images"))
-    entries = listing.pair(folder, images, folder.files(".xml", under=labels), parse)
+    sources = folder.files(".xml", under=labels)
+    sources = [path for path in sources if path.parent.name.lower() != _UPRIGHT_COPIES]
+    entries = listing.pair(folder, images, sources, parse)
     listing.split_by_lists(
         folder, entries, find_folder(root, "ImageSets/Main", "ImageSets", "Main")
     )
@@ -48,7 +51,9 @@ def parse(path: Path) -> Sheet:
             raise DataError(f"{path}:{line}: <object> has no <name> value")
         flag = difficulty(texts.get("difficult"), path, line)
         labels.append(Label(_outline(item, path), texts["name"], flag, line))
-    return Sheet(labels, stated_size(root.findtext("size/width"), root.findtext("size/height")))
+    size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
+    from_rolabelimg = root.find("object/type") is not None
+    return Sheet(labels, size, ignores_exif=from_rolabelimg)
 
 
 def _outline(item: Element, path: Path) -> list[float]:

@@ -42,20 +42,8 @@ def read(folder: Folder, options: Options) -> Listing:
     listing = Listing(classes=_names(settings, path) if path else _listed_names(folder))
     if not listing.classes:
         listing.problems.append(Problem("no class names, so the indices stand in", folder.root))
-    sources = {_pair_key(source): source for source in folder.files(".txt")}
-    index, paired = ImageIndex(folder.images()), dict[Path, Path]()
-    parse_file = partial(parse, names=listing.classes)
-    entries: dict[Path | None, Entry] = {}
-    for image in index.images:
-        source = sources.get(_pair_key(image, "labels")) or sources.get(_pair_key(image))
-        if source and (first := paired.setdefault(source, image)) != image:
-            raise DataError(f"{first} and {image} share a name, so labels cannot tell them apart")
-        found = (
-            listing.parsed(image, source, parse_file)
-            if source
-            else [Entry(image.stem, image, None)]
-        )
-        entries |= {entry.image: entry for entry in found}
+    index = ImageIndex(folder.images())
+    entries, orphans = _paired(folder, index, listing)
     for key, value in settings.items():
         if path and split_in(key) == split_name(key) and value:
             for part in value if isinstance(value, list) else [value]:
@@ -69,14 +57,29 @@ def read(folder: Folder, options: Options) -> Listing:
             else:
                 listing.split_by_folders(folder, [entry])
     _add_backgrounds(listing)
-    label_folders = {source.parent for source in paired}
-    for source in sources.values():
-        if source.parent in label_folders and source not in paired and mentions(source, _LINE):
-            listing.add(
-                folder.split_of(source) or "train", listing.parsed(None, source, parse_file)
-            )
+    listing.split_by_folders(folder, orphans)
     listing.splits = {name: split for name, split in listing.splits.items() if split}
     return listing
+
+
+def _paired(
+    folder: Folder, index: ImageIndex, listing: Listing
+) -> tuple[dict[Path | None, Entry], list[Entry]]:
+    """Each image's entry, and those of label files that have no image."""
+    sources = {_pair_key(source): source for source in folder.files(".txt")}
+    parse_file, taken = partial(parse, names=listing.classes), dict[Path, Path]()
+    entries = []
+    for image in index.images:
+        source = sources.get(_pair_key(image, "labels")) or sources.get(_pair_key(image))
+        if source is None:
+            entries.append(Entry(image.stem, image, None))
+        elif (first := taken.setdefault(source, image)) != image:
+            raise DataError(f"{first} and {image} share a name, so labels cannot tell them apart")
+        else:
+            entries += listing.parsed(image, source, parse_file)
+    others = (path for path in sources.values() if path not in taken and mentions(path, _LINE))
+    orphans = [entry for path in others for entry in listing.parsed(None, path, parse_file)]
+    return {entry.image: entry for entry in entries}, orphans
 
 
 def _add_backgrounds(listing: Listing) -> None:

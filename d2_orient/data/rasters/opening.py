@@ -9,7 +9,9 @@ IMAGE_SUFFIXES = picture.SUFFIXES + windowed.SUFFIXES
 
 
 def open_raster(path: Path) -> Raster:
-    """Read a file's header. A picture with GDAL's ``.aux.xml`` beside it is opened as a raster."""
-    if path.suffix.lower() in windowed.SUFFIXES or Path(f"{path}.aux.xml").exists():
+    """Read a file's header. A picture whose ``.aux.xml`` gives it a CRS is opened as a raster."""
+    sidecar = Path(f"{path}.aux.xml")
+    mapped = sidecar.is_file() and b"<SRS" in sidecar.read_bytes()
+    if mapped or path.suffix.lower() in windowed.SUFFIXES:
         return windowed.WindowedRaster(path)
     return picture.Picture(path)
