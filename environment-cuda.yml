@@ -8,6 +8,7 @@ dependencies:
   - lxml
   - numba
   - pip
+  - pytorch>=2.6
   - rich>=14.1
   - tensorboard
   - timm

@@ -32,7 +32,8 @@ def commands(block):
 def demo(generated, trained, tmp_path, monkeypatch):
     """A stand-in for what `make demo` leaves."""
     shutil.copytree(generated, folder := tmp_path / "output/demo")
-    shutil.copy(trained / "model_final.pth", folder)
+    for place in folder, folder.parent:
+        shutil.copy(trained / "model_final.pth", place)
     write_geotiff(folder / "map/scene.tif", generate_scene(np.random.default_rng(9), 256)[0])
     monkeypatch.chdir(tmp_path)
 
@@ -42,12 +43,12 @@ def test_example(code, demo):
     exec(code, {"__name__": "example"})  # each example makes its own assertions
 
 
-@pytest.mark.parametrize("block", filter(commands, blocks("bash")), ids=lambda code: len(code))
+@pytest.mark.parametrize("block", [*filter(commands, blocks("bash"))], ids=lambda code: len(code))
 def test_commands(block, demo):
     """Those on the demo's files run. The others need data, so only their arguments are checked."""
     for words in commands(block):
         args = parse(words)
-        assert load_config("soba_nano", opts=getattr(args, "opts", []))
+        assert load_config("surround_nano", opts=getattr(args, "opts", []))
         if any(word.startswith("output/demo") for word in words):
             main(words)
             outputs = (getattr(args, key, None) for key in ("output", "preview", "report"))

@@ -27,7 +27,5 @@ class SampledConv(nn.Module):
         taps = functional.grid_sample(planes, grid, align_corners=False).view(
             batch, -1, height * width
         )
-        mixed = functional.linear(
-            taps.mT, self.mix.weight.permute(0, 2, 3, 1).flatten(1), self.mix.bias
-        )
+        mixed = functional.linear(taps.mT, self.mix.weight.flatten(1), self.mix.bias)
         return mixed.view(batch, height, width, -1).permute(0, 3, 1, 2)
