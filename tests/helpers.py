@@ -1,5 +1,7 @@
 """Builders that several test files use."""
 
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -136,3 +138,13 @@ def resuming(cfg):
     trainer = d2_orient.Trainer(cfg)
     trainer.resume_or_load()
     return trainer
+
+
+def mutated(text, rng):
+    """`text` with one or two of its tokens replaced by junk."""
+    junk = ["", "nan", "-1", "1e999", "9" * 400, "null", "[]", "{}", '"', "<", "&a;", "\0", "\n"]
+    junk += ["[[]]", '"x"', "true", "[" * 2000, "0", "\\ud800", ",", "*a", "{a: b}", "1.5"]
+    tokens = re.findall(r'\[[^][]*\]|"[^"]*"|[\w.]+|.|\n', text)
+    for _ in range(rng.randint(1, 2)):
+        tokens[rng.randrange(len(tokens))] = rng.choice(junk)
+    return "".join(tokens)

@@ -51,6 +51,8 @@ def starting_model(cfg: CfgNode, data: DataPlan, last: Path | None) -> OrientedD
         return build_detector(own)
     stored = checkpoint.read(source)
     checkpoint.verify_network(stored, cfg, source)
+    if len(stored["pixel_mean"]) != len(cfg.MODEL.PIXEL_MEAN):  # the stem starts afresh
+        cfg.MODEL.BACKBONE.FREEZE_AT = own.MODEL.BACKBONE.FREEZE_AT = 0
     model = build_detector(own)
     tensors = model.state_dict()
     fitting = {

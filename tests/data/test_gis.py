@@ -1,7 +1,10 @@
+import random
+
 import numpy as np
 import pytest
 import shapely
 from detectron2.engine import DefaultPredictor
+from helpers import mutated, write_image, write_text
 from oracles import corners
 from pyogrio import raw
 from rasterio.warp import transform
@@ -81,3 +84,30 @@ def test_four_deep_bands_from_training_to_the_map(tmp_path):
         "instances"
     ]
     assert instances.scores[: len(a)].tolist() == pytest.approx(plain.scores, abs=1e-4)
+
+
+def test_background_quicklooks_and_damage(tmp_path):
+    for name in "a", "sea", "torn":
+        write_geotiff(tmp_path / f"{name}.tif", np.zeros((100, 120, 1), np.uint8))
+        write_layer(tmp_path / f"{name}.geojson", [QUAD])
+    write_text(tmp_path / "sea.geojson", '{"type": "FeatureCollection", "features": []}')
+    write_text(tmp_path / "torn.tif", "II")
+    write_image(tmp_path / "a.jpg")
+    dataset = read_dataset(tmp_path)
+    found = [(scene.name, len(scene.quads), bool(scene.damage)) for scene in dataset.scenes]
+    assert found == [("a", 1, False), ("sea", 0, False), ("torn", 0, True)]
+    assert sorted(problem.file.name for problem in dataset.problems) == ["a.jpg", "torn.geojson"]
+
+
+def test_fuzzed_layers_give_only_clear_errors(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 120, 1), np.uint8))
+    write_layer(path := tmp_path / "a.geojson", [QUAD, QUAD + 9], "EPSG:4326", label=["a", "b"])
+    text, rng, messages = path.read_text(), random.Random(0), []
+    for _ in range(150):
+        write_text(path, mutated(text, rng))
+        try:
+            read_dataset(tmp_path)
+        except DataError as error:
+            messages.append(str(error))
+    assert messages
+    assert all("a.geojson" in message for message in messages)

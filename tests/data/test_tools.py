@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import shapely
-from helpers import write_image, write_text
+from helpers import mutated, write_image, write_text
 from oracles import shape, shape_iou
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
@@ -49,14 +49,9 @@ def test_every_tool_gives_the_same_ship(tmp_path, name, how):
 def test_fuzzed_files_give_only_clear_errors(tmp_path, name):
     write_sample(tmp_path, name)
     rng, outcomes = random.Random(name), set()
-    junk = ["", "nan", "-1", "1e999", "9" * 400, "null", "[]", "{}", '"', "<", "&a;", "\0", "\n"]
-    junk += ["[[]]", '"x"', "true", "[" * 2000, "0", "\\ud800", ",", "*a", "{a: b}", "1.5"]
     for _ in range(120):
         file, text = rng.choice(list(SAMPLES[name][1].items()))
-        tokens = re.findall(r'\[[^][]*\]|"[^"]*"|[\w.]+|.|\n', text)
-        for _ in range(rng.randint(1, 2)):
-            tokens[rng.randrange(len(tokens))] = rng.choice(junk)
-        write_text(tmp_path / file, "".join(tokens))
+        write_text(tmp_path / file, mutated(text, rng))
         try:
             dataset = read_dataset(tmp_path)
         except DataError as error:

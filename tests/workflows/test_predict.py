@@ -206,3 +206,16 @@ def test_a_scene_of_nodata_gives_an_empty_output(model, searches, tmp_path, name
     write_geotiff(tmp_path / "in/task2/a.tif", np.full((700, 700, 3), 255, np.uint8), nodata=255)
     d2_orient.predict(model, tmp_path / "in", tmp_path / name)
     assert (len(raw.read(tmp_path / name, return_fids=True)[1]), searches) == (0, [])
+
+
+def test_flags_fit_a_deep_raster_to_the_model(model, generated, tmp_path, capsys):
+    image = generated / "val/images/val_000.png"
+    bgr = cv2.imread(str(image)).astype(np.uint16) * 16
+    write_geotiff(path := tmp_path / "deep.tif", np.dstack([bgr, bgr[..., :1]]))
+    words = ["predict", model, path, "--output", tmp_path / "out.csv", "ORIENT.WINDOW.SIZE", 600]
+    assert "--bands" in refusal(capsys, *words)
+    assert "--value-range" in refusal(capsys, *words, "--bands", 3, 2, 1)
+    command(*words, "--bands", 3, 2, 1, "--value-range", 0, 4080, "--tta")
+    (expected,) = d2_orient.predict(model, image, opts=["TEST.AUG.ENABLED", True])
+    scores = np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1, usecols=2)
+    assert scores == pytest.approx(expected.scores, abs=1e-4)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, ImageError
 from ...extras import require
 from ..rasters import Raster, open_raster
 from ..rasters.georeference import reprojected
@@ -34,7 +34,10 @@ class _Layer:
     def __init__(self, path: Path, layer: str, default_class: str, class_field: str) -> None:
         shapely = require("shapely")
         meta, ids, shapes, columns = require("pyogrio.raw").read(path, layer, return_fids=True)
-        fields = {name.lower(): c.tolist() for name, c in zip(meta["fields"], columns, strict=True)}
+        fields = {
+            name.lower(): [str(v) if isinstance(v, np.ndarray) else v for v in column.tolist()]
+            for name, column in zip(meta["fields"], columns, strict=True)
+        }
         if not meta["crs"] and len(ids):
             raise DataError(f"{path} has no CRS, so its polygons cannot be placed")
         shapes = shapely.from_wkb(shapes, on_invalid="fix")
@@ -52,8 +55,7 @@ class _Layer:
 
     def labels_on(self, raster: Raster) -> list[Label]:
         """The polygons that reach into a raster. One that is mostly outside is difficult."""
-        if raster.georeference is None:
-            raise DataError(f"{raster.path} is not georeferenced, so {self.path} cannot label it")
+        assert raster.georeference, "only georeferenced rasters are labelled"
         polygons, crs = np.flatnonzero(self.is_polygon), raster.georeference.crs
         if not len(polygons):
             return []
@@ -108,20 +110,21 @@ def _layers(path: Path, class_field: str) -> list[_Layer]:
         with warnings.catch_warnings(action="ignore"):
             names = [name for name, shape in pyogrio.list_layers(path) if shape]
             return [_Layer(path, n, n if len(names) > 1 else "object", class_field) for n in names]
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, UnicodeError) as error:
+    except DataError:
+        raise
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
         raise DataError(f"{path} cannot be read as a vector file: {error}") from error
 
 
 def read(folder: Folder, options: Options) -> Listing:
     """A file named after a raster labels that one. Any other labels all rasters of its split."""
     listing, images = Listing(), folder.images()
-    if not images:
-        raise DataError(f"{folder.root} has vector files, but no raster to place them on")
     stems = {name_key(image.stem) for image in images}
     layers = {path: _layers(path, options.class_field) for path in folder.files(*_SUFFIXES)}
     by_stem: dict[str | None, list[Path]] = {}
     for path in layers:
         by_stem.setdefault(key if (key := name_key(path.stem)) in stems else None, []).append(path)
+    placed = False
     for image in images:
         split = folder.split_of(image)
         paths = by_stem.get(name_key(image.stem), [])
@@ -131,15 +134,23 @@ def read(folder: Folder, options: Options) -> Listing:
             for path in by_stem.get(None, [])
             if (split_in(path.stem) or folder.split_of(path)) in (split, None) or not split
         ]
-        raster, own = open_raster(image), bool(paths)
+        try:
+            raster, own = open_raster(image), bool(paths)
+        except ImageError:  # assembly names the damage
+            listing.add(split or "train", [Entry(image.stem, image, (*paths, *shared, None)[0])])
+            continue
+        placed |= raster.georeference is not None
         found = {
             path: [label for layer in layers[path] for label in layer.labels_on(raster)]
             for path in paths or shared
+            if raster.georeference
         }
         # Where a shared file has nothing, nobody may have looked: that raster is not background.
         source = next((path for path, labels in found.items() if labels or own), None)
         sheet = Sheet([label for labels in found.values() for label in labels])
         named = source and ((not own and split_in(source.stem)) or folder.split_of(source))
         listing.add(split or named or "train", [Entry(image.stem, image, source, sheet)])
+    if not placed:
+        raise DataError(f"{folder.root} has no georeferenced raster to place its polygons on")
     listing.problems += [p for found in layers.values() for x in found for p in x.problems()]
     return listing
