@@ -97,6 +97,7 @@ def main() -> None:
             peer = milliseconds(partial(official, root), 1, 0) / 1000 if times <= 1 else np.nan
             whole, _ = run_command("evaluate", "--labels", paths[0], "--detections", paths[1])
             cells = f"{peer:.1f} | {ours:.2f} | {peer / ours:.1f}x | {whole:.1f}"
+            cells = cells.replace("nanx", "").replace("nan", "not run")
             print(f"| {300_000 * times:,.0f} | {cells} |", flush=True)
         print("\n| XML files | `check`, s | The command, s |\n|---|---|---|")
         for files in (round(20_000 * times) for times in sizes if times <= 1):
