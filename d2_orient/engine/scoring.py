@@ -15,11 +15,12 @@ from rich.progress import track
 from ..data.catalog import scenes_of
 from ..data.rasters import Bands, View, open_raster
 from ..data.records import Scene
-from ..errors import ImageError
+from ..errors import DataError, ImageError
 from ..evaluation import RotatedDetectionEvaluator, task1
 from ..evaluation.scoring import Found
 from ..modeling import OrientedDetector
 from ..prefetch import ahead
+from .searching import searched
 
 logger = logging.getLogger(__name__)
 
@@ -54,16 +55,11 @@ def _predictions(
     torch.backends.cudnn.benchmark = False  # tuning for each size of scene costs more than it saves
     model.eval()
     try:
-        for scene, view in zip(
-            track(share, "Scoring", transient=True, disable=quiet), views, strict=True
-        ):
-            try:
-                if isinstance(view, ImageError):
-                    raise view
-                (output,) = model([{"image": view, "pixel_size": view.raster.pixel_size}])
-                yield scene, output["instances"]
-            except ImageError as error:
-                yield scene, error
+        shown = track(share, "Scoring", transient=True, disable=quiet)
+        for scene, result in zip(shown, searched(model, views), strict=True):
+            if isinstance(result, DataError) and not isinstance(result, ImageError):
+                raise result
+            yield scene, result
     finally:
         model.train(was_training)
         torch.backends.cudnn.benchmark = was_tuning

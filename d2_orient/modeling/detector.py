@@ -17,14 +17,14 @@ from .. import geometry, hardware
 from ..data.catalog import classes_of_all
 from ..errors import ConfigError, DataError, WeightsError
 from ..loading import completed
-from ..tiling import Detections, Pixels, Search
+from ..tiling import Detections, Pixels, Search, Subject
 from .inference import InferenceCopy
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
 from .targets import Targets
 
 logger = logging.getLogger(__name__)
 
-_GPU_BATCH_PIXELS = 1 << 23  # a CPU gains nothing from batching windows
+_GPU_BATCH_PIXELS = 1 << 23
 
 
 class OrientedDetector(nn.Module):
@@ -119,6 +119,11 @@ class OrientedDetector(nn.Module):
         """Where the weights are."""
         return self.pixel_mean.device
 
+    @property
+    def batch_pixels(self) -> int:
+        """How many to predict on at once. A CPU gains nothing from batching windows."""
+        return _GPU_BATCH_PIXELS if self.pixel_mean.is_cuda else 0
+
     def train(self, mode: bool = True) -> Self:
         """Also drops the copy that predicts, which so follows any change to the model."""
         self._inference = None
@@ -157,8 +162,16 @@ class OrientedDetector(nn.Module):
             raise WeightsError(
                 "the model has no trained weights: set MODEL.WEIGHTS to a checkpoint"
             )
+        subjects = [
+            Subject(self._pixels(sample["image"]), sample.get("pixel_size"), sample.get("progress"))
+            for sample in batched_inputs
+        ]
         with torch.no_grad():
-            return [{"instances": self._predict(sample)} for sample in batched_inputs]
+            results = self.search.run(subjects, self._detect, self.batch_pixels)
+        return [
+            {"instances": self._instances(sample, *subject.size, *result)}
+            for sample, subject, result in zip(batched_inputs, subjects, results, strict=True)
+        ]
 
     def batch(self, images: Sequence[Tensor]) -> Tensor:
         """Normalise ``Tensor[bands, h, w]`` images and pad them into one batch on the device."""
@@ -197,16 +210,13 @@ class OrientedDetector(nn.Module):
         columns = boxes[real], classes[real], owners[real], ignore
         return Targets(*(column.to(self.device, non_blocking=column.is_cpu) for column in columns))
 
-    def _predict(self, sample: dict[str, Any]) -> Instances:
-        image = self._pixels(sample["image"])
-        rows, columns = image.shape[:2]
+    def _instances(
+        self, sample: dict[str, Any], rows: int, columns: int, found: Detections, stretch: float
+    ) -> Instances:
         height, width = sample.get("height", rows), sample.get("width", columns)
         if (height, width) != (rows, columns):
             self._warn_once("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
-        batch = max(1, _GPU_BATCH_PIXELS // self.search.window**2) if self.pixel_mean.is_cuda else 1
-        (boxes, scores, classes), stretch = self.search.run(
-            image, self._detect, sample.get("pixel_size"), batch, sample.get("progress")
-        )
+        boxes, scores, classes = found
         instances = Instances((height, width), scores=scores, pred_classes=classes)
         if (factors := (width / columns, stretch * height / rows)) != (1, 1):
             # A stretched rectangle is no rectangle, so its exact corners are kept too.

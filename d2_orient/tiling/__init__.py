@@ -2,7 +2,18 @@
 
 from .detections import Detections
 from .resampling import Pixels, PixelSize, Resize, warp
-from .search import Search
-from .windows import Window, cover
+from .search import Search, Subject
+from .windows import Window, cover, window_and_overlap
 
-__all__ = ["Detections", "PixelSize", "Pixels", "Resize", "Search", "Window", "cover", "warp"]
+__all__ = [
+    "Detections",
+    "PixelSize",
+    "Pixels",
+    "Resize",
+    "Search",
+    "Subject",
+    "Window",
+    "cover",
+    "warp",
+    "window_and_overlap",
+]

@@ -12,7 +12,7 @@ from ..errors import DataError
 
 PixelSize = tuple[float, float]  # metres on the ground, along a row and down a column
 
-_UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _STRIP_PIXELS = 1 << 24
 _MOST_ENLARGED, _MOST_SHRUNK = 10, 200
 _SAME_RESOLUTION = 0.03  # a smaller difference is not worth resampling for
@@ -74,7 +74,7 @@ def warp(
     Beyond the scene is `fill`, or else its edge repeated. `adjust` maps the scene's values first.
     """
     step = max(1, int(1 / np.linalg.norm(linear, axis=0).max() + 1e-6))
-    seen = (_UNIT_SQUARE * size - shift) @ np.linalg.inv(linear).T
+    seen = (UNIT_SQUARE * size - shift) @ np.linalg.inv(linear).T
     limits = np.array(image.shape[1::-1])
     start = (seen.min(0) - 2 * step).clip(0, limits - 1).astype(int) // step * step
     end = (seen.max(0) + 3 * step).clip(1, limits).astype(int)

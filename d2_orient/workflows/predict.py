@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +14,9 @@ from rich.progress import Progress
 
 from .. import distributed
 from ..data.formats.folders import Folder
-from ..data.rasters import IMAGE_SUFFIXES, Bands, Raster, open_raster
+from ..data.rasters import IMAGE_SUFFIXES, Bands, Raster, View, open_raster
 from ..deploy import load_model
+from ..engine.searching import searched
 from ..errors import DataError
 from ..evaluation.drawing import draw_scene
 from ..evaluation.scoring import Found
@@ -128,49 +129,43 @@ class _Share:
 
     def run(self, images: list[tuple[Path, str]]) -> Iterator[Prediction]:
         quiet = not (comm.is_main_process() and get_console().is_terminal)
-        opened = ahead(self._open, [path for path, _ in images])
+        rasters: deque[Raster | None] = deque()  # of the scenes that are being searched
+
+        def opened() -> Iterator[View | Found | DataError]:
+            for raster, state in ahead(self._open, [path for path, _ in images]):
+                rasters.append(raster)
+                yield state
+
         with Progress(transient=True, disable=quiet) as bar:
             task = bar.add_task("Searching", total=len(images))
-            for number, ((path, name), state) in enumerate(zip(images, opened, strict=True), 1):
-                try:
-                    if isinstance(state, DataError):
-                        raise state
-                    raster, found = state
-                    self.skipped += found is not None
-                    if found is None:
-                        found = self._search(raster, lambda share: bar.advance(task, share))
-                except DataError as error:
-                    self.failures.append(
-                        str(error) if str(path) in str(error) else f"{path}: {error}"
-                    )
+            results = searched(self.detector, opened(), lambda share: bar.advance(task, share))
+            for number, ((path, name), result) in enumerate(zip(images, results, strict=True), 1):
+                raster = rasters.popleft()
+                bar.update(task, completed=number)
+                if raster is None or isinstance(result, DataError):
+                    message = str(result)
+                    self.failures.append(message if str(path) in message else f"{path}: {message}")
                     continue
-                finally:
-                    bar.update(task, completed=number)
+                if isinstance(result, Found):
+                    self.skipped += 1
+                else:
+                    result = Found.of(result)
+                    if self.journal:
+                        self.journal.put(raster, result)
                 if quiet and comm.is_main_process():
                     logger.info("%d/%d %s", number, len(images), name)
-                yield Prediction(path, name, found, self.detector.classes, raster.georeference)
+                yield Prediction(path, name, result, self.detector.classes, raster.georeference)
 
-    def _open(self, path: Path) -> tuple[Raster, Found | None] | DataError:
+    def _open(self, path: Path) -> tuple[Raster | None, View | Found | DataError]:
+        """A scene, with its pixels or, if it is finished already, its detections."""
         try:
             raster = open_raster(path)
             if self.needs_map and raster.georeference is None:
                 raise not_on_a_map(path)
             found = self.journal.get(raster) if self.journal else None
-            if found is None:
-                self.bands.view(raster)  # decodes a picture while the one before is searched
+            return raster, self.bands.view(raster) if found is None else found
         except DataError as error:
-            return error
-        return raster, found
-
-    def _search(self, raster: Raster, progress: Any) -> Found:
-        view = self.bands.view(raster)
-        (result,) = self.detector(
-            [{"image": view, "pixel_size": raster.pixel_size, "progress": progress}]
-        )
-        found = Found.of(result["instances"])
-        if self.journal:
-            self.journal.put(raster, found)
-        return found
+            return None, error
 
 
 def _log(predictions: list[Prediction], skipped: int, threshold: float, output: Path) -> None:

@@ -6,7 +6,7 @@ import torch
 from helpers import find_blobs, painted
 
 from d2_orient import geometry
-from d2_orient.tiling import Detections, Resize, Search, Window, cover, warp
+from d2_orient.tiling import Detections, Resize, Search, Subject, Window, cover, warp
 from d2_orient.tiling.merging import fuse, merge, stitch
 from d2_orient.tiling.symmetries import Symmetry
 
@@ -20,15 +20,44 @@ def found(*rows):
 
 
 def assert_found_once(boxes, size, least=0.9, **changes):
-    result, _ = dataclasses.replace(SEARCH, **changes).run(painted(boxes, *size), find_blobs)
+    search = dataclasses.replace(SEARCH, **changes)
+    ((result, _),) = search.run([Subject(painted(boxes, *size))], find_blobs)
     assert len(result.boxes) == len(boxes)
     assert geometry.pairwise_iou(torch.tensor(boxes).float(), result.boxes).amax(1).min() > least
 
 
 def test_the_last_window_is_flush_with_the_edge():
     spans = [(w.x0, w.x1) for w in cover(500, 2000, 1024, 200)]
-    assert spans == [(0, 1024), (824, 1848), (976, 2000)]
+    assert spans == [(0, 800), (600, 1400), (1200, 2000)]
     assert cover(500, 1024, 1024, 200) == [Window(0, 0, 1024, 500)]
+
+
+def test_windows_cover_any_length_with_the_overlap_and_little_more():
+    rng = np.random.default_rng(0)
+    for length, size in rng.integers((1, 20), (9000, 1600), (500, 2)).tolist():
+        overlap = int(rng.integers(size // 2))
+        starts, ends = np.array(cover(1, length, size, overlap))[:, ::2].T
+        (side,) = set(ends - starts)
+        assert (starts[0], ends[-1]) == (0, length)
+        assert side <= size
+        assert (np.diff(starts) > 0).all()
+        assert (ends[:-1] - starts[1:] >= overlap).all()
+        count = len(starts)
+        assert count * side - (count - 1) * overlap < length + 32 * count
+        assert count == 1 or (count - 1) * size - (count - 2) * overlap < length
+
+
+def test_windows_of_one_size_are_batched_across_scenes():
+    sizes, batches, shares = [(200, 300)] * 5 + [(1100, 300), (200, 300)], [], []
+    subjects = [
+        Subject(painted([(50 + 20 * i, 100, 60, 20, 0)], *size), progress=shares.append)
+        for i, size in enumerate(sizes)
+    ]
+    together = SEARCH.run(subjects, lambda w: batches.append(len(w)) or find_blobs(w), 200_000)
+    assert batches == [3, 2, 1, 1]  # a flat window is skipped
+    assert sum(shares) == len(sizes)
+    centres = [found.boxes[:, 0].item() for found, _ in together]
+    assert centres == pytest.approx(range(50, 190, 20), abs=1)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -66,7 +95,7 @@ def test_flat_windows_are_skipped():
     pixels, calls = painted([(50, 50, 40, 20, 0)], 3000, 3000), []
     for scale in 1, 0.7:
         search = dataclasses.replace(SEARCH, resize=Resize(scale))
-        search.run(pixels | 77, lambda windows: calls.append(1) or find_blobs(windows))
+        search.run([Subject(pixels | 77)], lambda windows: calls.append(1) or find_blobs(windows))
     assert len(calls) == 2
 
 

@@ -1,6 +1,7 @@
 """Time and memory of ``predict`` on large generated GeoTIFFs, and of merging a million boxes."""
 
 import argparse
+import itertools
 import tempfile
 import time
 from pathlib import Path
@@ -28,8 +29,8 @@ def write_scene(path: Path, side: int) -> Path:
     with rasterio.open(path) as small:
         profile = small.profile | {"width": side, "height": side, "zlevel": 1, "num_threads": 2}
     with rasterio.open(path, "w", **profile) as file:
-        for x0, y0, x1, y1 in cover(side, side, _BLOCK, 0):
-            file.write(block.transpose(2, 0, 1), window=((y0, y1), (x0, x1)))
+        for y, x in itertools.product(range(0, side, _BLOCK), repeat=2):
+            file.write(block.transpose(2, 0, 1), window=((y, y + _BLOCK), (x, x + _BLOCK)))
     return path
 
 
