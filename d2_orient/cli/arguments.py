@@ -127,6 +127,7 @@ def _export(add: Add) -> None:
     """Write a checkpoint as one ONNX file."""
     add("model", type=_path, metavar="MODEL", help="a checkpoint")
     add("--output", type=_path, required=True, metavar="FILE.onnx")
+    add("--int8", type=_path, metavar="DIR", help="quantise it, calibrated on the images there")
 
 
 def _demo(add: Add) -> None:

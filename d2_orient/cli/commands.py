@@ -99,7 +99,7 @@ def _convert(args: argparse.Namespace) -> None:
 
 @logging_to()
 def _export(args: argparse.Namespace) -> None:
-    export.export(args.model, args.output)
+    export.export(args.model, args.output, args.int8)
 
 
 def _demo(args: argparse.Namespace) -> None:

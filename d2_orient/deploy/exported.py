@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -49,11 +50,29 @@ def read_metadata(path: Path) -> dict[str, Any]:
     return contents
 
 
+def _without_centring(path: Path) -> tuple[bytes, np.ndarray]:
+    """The graph less its first subtraction, and what that took from each band.
+
+    It is almost free while a batch is filled, and costs a runtime another pass over the image.
+    """
+    onnx = require("onnx")
+    model = onnx.load_model_from_string(path.read_bytes())
+    (image,), fixed = model.graph.input, {tensor.name: tensor for tensor in model.graph.initializer}
+    centre = np.zeros(image.type.tensor_type.shape.dim[1].dim_value, np.float32)
+    for node in model.graph.node:
+        if node.op_type == "Sub" and node.input[0] == image.name:
+            node.op_type, mean = "Identity", fixed[node.input.pop()]
+            centre += onnx.numpy_helper.to_array(mean).flatten()
+            model.graph.initializer.remove(mean)
+    return model.SerializeToString(), centre
+
+
 def exported_detector(
     path: Path, contents: dict[str, Any], cfg: CfgNode, runtime: str
 ) -> OrientedDetector:
     """The detector of `cfg`, with the file at `path` in place of its network."""
-    session = RUNTIMES[runtime](path.read_bytes(), cfg.ORIENT.PRECISION)
+    graph, centre = _without_centring(path)
+    session = RUNTIMES[runtime](graph, cfg.ORIENT.PRECISION)
     family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
     no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
     detector = family(**no_parts, **OrientedDetector.settings(cfg)).eval()
@@ -62,10 +81,11 @@ def exported_detector(
     def network(windows: Sequence[np.ndarray]) -> Any:
         rows, columns, bands = windows[0].shape
         height, width = -(-rows // step) * step, -(-columns // step) * step
-        batch = np.empty((len(windows), height, width, bands), np.float32)
-        batch[:, rows:] = batch[:, :, columns:] = mean
+        batch = np.empty((len(windows), bands, height, width), np.float32)
+        batch[:, :, rows:] = batch[..., columns:] = (mean - centre)[:, None, None]
         for slot, window in zip(batch, windows, strict=True):
-            slot[:rows, :columns] = window
+            for band, plane in enumerate(cv2.split(window)):
+                np.subtract(plane, centre[band], out=slot[band, :rows, :columns])
         tensors = {name: torch.from_numpy(values) for name, values in session(batch).items()}
         return detector.from_tensors(tensors, contents["layout"], height, width)
 

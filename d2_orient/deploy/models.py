@@ -30,16 +30,25 @@ def load_model(
     """A ``.onnx`` file is an export, which runs in OpenVINO unless `runtime` says otherwise."""
     path = Path(path).expanduser()
     if path.suffix.lower() == ".onnx":
-        if runtime not in (None, *RUNTIMES):
-            raise ConfigError(f"the runtime must be {' or '.join(RUNTIMES)}, not {runtime!r}")
-        contents = read_metadata(path)
-        cfg = build_config(contents["config"] | parse_overrides(opts))
-        cfg.MODEL.WEIGHTS = str(path)
-        detector = exported_detector(path, contents, cfg, runtime or "openvino")
-    elif runtime:
+        return load_export(path, opts, runtime)
+    if runtime:
         raise ConfigError(f"{runtime} runs exports: make one with `d2-orient export {path}`")
-    else:
-        contents, cfg = checkpoint.read(path), load_config(None, path, opts)
-        detector = build_detector(cfg).eval()
-        detector.load_state_dict(contents["model"], strict=False)
-    return LoadedModel(cfg, detector, contents.get("score_threshold") or _UNMEASURED_THRESHOLD)
+    contents, cfg = checkpoint.read(path), load_config(None, path, opts)
+    detector = build_detector(cfg).eval()
+    detector.load_state_dict(contents["model"], strict=False)
+    return LoadedModel(cfg, detector, _threshold(contents))
+
+
+def load_export(path: Path, opts: Sequence[Any] = (), runtime: str | None = None) -> LoadedModel:
+    """As `load_model`, for an export of any name."""
+    if runtime not in (None, *RUNTIMES):
+        raise ConfigError(f"the runtime must be {' or '.join(RUNTIMES)}, not {runtime!r}")
+    contents = read_metadata(path)
+    cfg = build_config(contents["config"] | parse_overrides(opts))
+    cfg.MODEL.WEIGHTS = str(path)
+    detector = exported_detector(path, contents, cfg, runtime or "openvino")
+    return LoadedModel(cfg, detector, _threshold(contents))
+
+
+def _threshold(contents: dict[str, Any]) -> float:
+    return contents.get("score_threshold") or _UNMEASURED_THRESHOLD

@@ -8,7 +8,7 @@ import torch
 from .. import hardware
 from ..extras import require
 
-Session = Callable[[np.ndarray], dict[str, np.ndarray]]  # takes float32 [B, H, W, bands]
+Session = Callable[[np.ndarray], dict[str, np.ndarray]]  # takes float32 [B, bands, H, W]
 
 
 def _onnxruntime(model: bytes, precision: str) -> Session:
@@ -23,8 +23,7 @@ def _onnxruntime(model: bytes, precision: str) -> Session:
     (image,), names = session.get_inputs(), [output.name for output in session.get_outputs()]
 
     def run(batch: np.ndarray) -> dict[str, np.ndarray]:
-        planes = np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
-        return dict(zip(names, session.run(None, {image.name: planes}), strict=True))
+        return dict(zip(names, session.run(None, {image.name: batch}), strict=True))
 
     return run
 
@@ -32,9 +31,6 @@ def _onnxruntime(model: bytes, precision: str) -> Session:
 def _openvino(model: bytes, precision: str) -> Session:
     openvino = require("openvino")
     core = openvino.Core()
-    steps = openvino.preprocess.PrePostProcessor(core.read_model(model))
-    steps.input().tensor().set_layout(openvino.Layout("NHWC"))
-    steps.input().model().set_layout(openvino.Layout("NCHW"))
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16"
         if hardware.uses_bf16(torch.device("cpu"), precision)
@@ -43,7 +39,7 @@ def _openvino(model: bytes, precision: str) -> Session:
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
     }
-    compiled = core.compile_model(steps.build(), "CPU", settings)
+    compiled = core.compile_model(core.read_model(model), "CPU", settings)
     request = compiled.create_infer_request()
 
     def run(batch: np.ndarray) -> dict[str, np.ndarray]:

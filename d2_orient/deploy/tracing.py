@@ -80,7 +80,7 @@ def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any])
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
     data = model.SerializeToString()
 
-    found = RUNTIMES["onnxruntime"](data, "float32")(second.permute(0, 2, 3, 1).numpy())
+    found = RUNTIMES["onnxruntime"](data, "float32")(second.numpy())
     errors = [
         np.linalg.norm(found[name] - value.numpy()) / value.norm().clamp(min=1e-6).item()
         if found[name].shape == value.shape

@@ -1,5 +1,6 @@
 import sys
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -10,6 +11,7 @@ from helpers import OFFLINE, SMALL_MODELS, command, refusal, write_text
 import d2_orient
 from d2_orient import checkpoint
 from d2_orient.deploy import RUNTIMES, load_model
+from d2_orient.deploy.int8 import round_compensating
 
 FLOAT32 = ["ORIENT.PRECISION", "float32", "MODEL.DEVICE", "cpu"]
 
@@ -53,6 +55,42 @@ def test_every_head_exports(name, tmp_path):
         for file in (path, path.with_suffix(".onnx"))
     )
     torch.testing.assert_close(ours.scores, theirs.scores, atol=1e-4, rtol=0)
+
+
+def test_int8_finds_what_float32_finds(exported, trained, generated, tmp_path):
+    path, images = tmp_path / "int8.onnx", generated / "val/images"
+    command("export", trained / "model_final.pth", "--output", path, "--int8", generated / "train")
+    assert path.stat().st_size < exported.stat().st_size / 2
+    exact = d2_orient.predict(exported, images, score_threshold=0.5, opts=FLOAT32)
+    for runtime in RUNTIMES:
+        found = d2_orient.predict(path, images, score_threshold=0.3, runtime=runtime)
+        distances = [
+            np.linalg.norm(b.corners.mean(1) - corners.mean(0), axis=1).min()
+            for a, b in zip(exact, found, strict=True)
+            for corners in a.corners
+        ]
+        assert len(distances) > 5
+        assert max(distances) < 2
+
+
+def test_int8_needs_images_of_objects(trained, tmp_path, capsys):
+    words = "export", trained / "model_final.pth", "--output", tmp_path / "a.onnx", "--int8"
+    assert "folder of images" in refusal(capsys, *words, tmp_path)
+    cv2.imwrite(str(tmp_path / "sea.png"), np.full((400, 400, 3), 60, np.uint8))
+    assert "too few objects" in refusal(capsys, *words, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["sea.png"]
+
+
+def test_compensated_rounding_stays_on_the_grid_and_beats_plain_rounding():
+    weights, inputs = torch.randn(8, 27), torch.randn(1, 999) + 0.1 * torch.randn(27, 999)
+    step = weights.abs().amax(1, keepdim=True) / 64
+    rounded = round_compensating(weights, inputs @ inputs.T)
+    torch.testing.assert_close(rounded.abs().amax(1, keepdim=True), 64 * step)
+    torch.testing.assert_close(rounded / step, (rounded / step).round(), atol=1e-3, rtol=0)
+    ours, plain = (
+        ((w - weights) @ inputs).norm() for w in (rounded, (weights / step).round() * step)
+    )
+    assert ours < plain / 2
 
 
 def test_other_files_are_refused(trained, generated, tmp_path, capsys):
