@@ -10,6 +10,9 @@ TEST:
 ORIENT:
   BACKBONE:
     NAME: mobilenetv4_conv_small.e2400_r224_in1k
+  WINDOW:  # from the labels
+    SIZE: 0
+    OVERLAP: -1
   AUGMENT:
     CROP: 0  # from the labels, as is INPUT.SCALE
     JITTER: [0.7, 1.4]

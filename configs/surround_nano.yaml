@@ -13,12 +13,16 @@ ORIENT:
   HEAD:
     NAME: CompactSurroundHead
     CHANNELS: 48
+    CENTRED: True
   MATCHER:
     NAME: EllipseMatcher
   LOSS:
     NAME: BranchQualityLoss
   AUGMENT:
     BALANCE: True
+    PLAIN: 0.4
+    MOSAIC: 0.85
+    ON_OBJECT: 0.95
   TEST:
     SCORE_THRESHOLD: 0.1
     NMS_THRESHOLD: 0.3

@@ -26,8 +26,8 @@ _C.INPUT.RANGE = (0.0, 255.0)  # the dark and the bright end of those values
 _C.INPUT.VALUE_RANGE = ()  # in predicting: two values of a raster to stretch to RANGE
 
 _C.WINDOW = CfgNode()
-_C.WINDOW.SIZE = 1024  # side of the windows that cover a scene in testing, px
-_C.WINDOW.OVERLAP = 200  # px shared by neighbouring windows
+_C.WINDOW.SIZE = 1024  # the largest side of the windows that cover a scene, px; 0 learns it
+_C.WINDOW.OVERLAP = 200  # the least px that neighbouring windows share; -1 learns it
 
 _C.AUGMENT = CfgNode()
 _C.AUGMENT.CROP = 1024  # side of a training window, px; 0 fits it and INPUT.SCALE to the labels
@@ -35,11 +35,12 @@ _C.AUGMENT.SCALES = (1.0,)  # a window is cut at one of these scales
 _C.AUGMENT.JITTER = (1.0, 1.0)  # and a further factor from this range
 _C.AUGMENT.FLIP = True  # flips and quarter turns
 _C.AUGMENT.ROTATE = 0.0  # chance of a turn by any angle
+_C.AUGMENT.PLAIN = 0.0  # chance that a crop gets neither JITTER nor ROTATE, and so stays sharp
 _C.AUGMENT.UPRIGHT_CLASSES = ("storage-tank", "roundabout")  # round things, whose boxes do not turn
 _C.AUGMENT.COLOR = 0.0  # strength of the gain, gamma and tint jitter
 _C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of four crops
 _C.AUGMENT.ON_OBJECT = 0.5  # chance that a crop is placed on an object rather than anywhere
-_C.AUGMENT.BALANCE = False  # favour rare classes, and give long objects the windows that they fit
+_C.AUGMENT.BALANCE = False  # favour rare classes and crowds; give long objects windows that fit
 _C.AUGMENT.MIN_VISIBLE = 0.7  # an object with less of its area in the crop is ignored
 
 _C.BACKBONE = CfgNode()
@@ -58,6 +59,7 @@ _C.HEAD = CfgNode()
 _C.HEAD.NAME = "SurroundHead"  # an entry of HEAD_REGISTRY
 _C.HEAD.CHANNELS = 256  # Surround-Net: width of the hidden layers
 _C.HEAD.ATTENTION = True  # SurroundHead: centre-vertex attention and its mask loss
+_C.HEAD.CENTRED = False  # CompactSurroundHead: predict a centre and a size, not four distances
 _C.HEAD.DEPTH = 2  # SOBA-Net: convolutions in each tower
 _C.HEAD.GROUP_NORM = False  # SOBA-Net: normalise after each of them
 

@@ -50,13 +50,15 @@ _RULES: dict[str, _Rule] = {
         lambda pair: len(pair) == 2 and 0 < pair[0] <= pair[1] <= 1,
     ),
     "ORIENT.LOSS.BETA": _POSITIVE,
-    "ORIENT.WINDOW.OVERLAP": _NOT_NEGATIVE,
+    "ORIENT.WINDOW.SIZE": _NOT_NEGATIVE,
+    "ORIENT.WINDOW.OVERLAP": ("0 or more, or -1", lambda value: value >= -1),
     "ORIENT.AUGMENT.CROP": ("64 or more, or 0", lambda value: value >= 64 or value == 0),
     "ORIENT.AUGMENT.SCALES": _FACTORS,
     "ORIENT.AUGMENT.JITTER": (
         "two positive numbers",
         lambda pair: len(pair) == 2 and min(pair) > 0,
     ),
+    "ORIENT.AUGMENT.PLAIN": _SHARE,
     "ORIENT.AUGMENT.MIN_VISIBLE": _SHARE,
     "ORIENT.SOLVER.OPTIMIZER": _one_of("adamw", "muon", "sgd"),
     "ORIENT.SOLVER.DECAY": _one_of("cosine", "exponential", "steps"),
@@ -163,22 +165,26 @@ def normalise_by(cfg: CfgNode, mean: list[float], std: list[float]) -> None:
 
 
 def adopt_input(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
-    """Give `cfg` a checkpoint's normalisation, and what it leaves open of ``ORIENT.INPUT``."""
+    """Give `cfg` a checkpoint's normalisation, and what it leaves open of its input and window."""
     keys, defaults = cfg.ORIENT.INPUT, get_cfg().ORIENT.INPUT
     normalise_by(cfg, contents["pixel_mean"], contents["pixel_std"])
     for key in "SCALE", "RESOLUTION", "BANDS", "DTYPE", "RANGE":
         if keys[key] == defaults[key]:
             stored = contents["config"].get(f"ORIENT.INPUT.{key}", defaults[key])
             keys[key] = _like(defaults[key], stored, f"ORIENT.INPUT.{key}")
+    for key, left_open in ("SIZE", 0), ("OVERLAP", -1):
+        if cfg.ORIENT.WINDOW[key] == left_open:
+            cfg.ORIENT.WINDOW[key] = contents["config"].get(f"ORIENT.WINDOW.{key}", left_open)
 
 
 def adopt_sizes(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
-    """Give `cfg` the stages and widths of a checkpoint with its head, which its tensors dictate."""
+    """Give `cfg` what the tensors of a checkpoint with its head dictate: stages, widths, coding."""
     stored = contents["config"]
     if stored.get("ORIENT.HEAD.NAME") == cfg.ORIENT.HEAD.NAME:
         for node, key in ("BACKBONE", "STRIDES"), ("NECK", "CHANNELS"), ("HEAD", "CHANNELS"):
             name = f"ORIENT.{node}.{key}"
             cfg.ORIENT[node][key] = _like(cfg.ORIENT[node][key], stored[name], name)
+        cfg.ORIENT.HEAD.CENTRED = stored.get("ORIENT.HEAD.CENTRED", False)
 
 
 def _shipped_folder() -> Path:
@@ -252,5 +258,5 @@ def _validate(cfg: CfgNode) -> None:
             raise ConfigError(f"{key} must be {wanted}, not {values[key]!r}")
     if len(cfg.MODEL.PIXEL_MEAN) == 3 and cfg.INPUT.FORMAT != "RGB":
         raise ConfigError(f"INPUT.FORMAT must be RGB, not {cfg.INPUT.FORMAT!r}")
-    if cfg.ORIENT.WINDOW.OVERLAP >= cfg.ORIENT.WINDOW.SIZE:
+    if 0 < cfg.ORIENT.WINDOW.SIZE <= cfg.ORIENT.WINDOW.OVERLAP:
         raise ConfigError("ORIENT.WINDOW.OVERLAP must be less than ORIENT.WINDOW.SIZE")

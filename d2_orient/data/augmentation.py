@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 
 from ..tiling import Pixels, Resize, warp
+from ..tiling.resampling import UNIT_SQUARE
 from .rasters import Bands
 from .records import Scene
 
 _MIRRORS = [np.diag([x, y]) for x in (1.0, -1.0) for y in (1.0, -1.0)]
 _SYMMETRIES = _MIRRORS + [mirror[::-1] for mirror in _MIRRORS]  # every flip and quarter turn
-_UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
 _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
 
 Tones = Callable[[np.ndarray], np.ndarray]
@@ -51,6 +51,7 @@ class Augmentation:
     jitter: tuple[float, float] = (1.0, 1.0)
     flip: bool = False
     rotate: float = 0.0
+    plain: float = 0.0
     color: float = 0.0
     on_object: float = 0.0
 
@@ -58,17 +59,18 @@ class Augmentation:
         self, scene: Scene, size: np.ndarray, chosen: int | None, rng: np.random.Generator
     ) -> Warp:
         """A crop of this (width, height), holding the scene's `chosen` object or lying anywhere."""
-        low, high = self.jitter
+        plain = self.plain and rng.random() < self.plain
+        (low, high), rotate = ((1.0, 1.0), 0.0) if plain else (self.jitter, self.rotate)
         scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
         factors = self.resize.factors(scene.height, scene.width, scene.pixel_size)
         base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0] * factors
-        angle = rng.uniform(-math.pi, math.pi) if rng.random() < self.rotate else 0.0
+        angle = rng.uniform(-math.pi, math.pi) if rng.random() < rotate else 0.0
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         if chosen is not None:
             outline, place = scene.quads[chosen], rng.random(2)
         else:
             # Overshooting the range gives a scene's edges their fair share of the crops.
-            outline = _UNIT_SQUARE * (scene.width, scene.height)
+            outline = UNIT_SQUARE * (scene.width, scene.height)
             place = rng.uniform(-0.15, 1.15, 2).clip(0, 1)
         # Whichever of the outline and the crop is the smaller lies inside the other.
         outline = outline @ (turn @ base).T

@@ -1,4 +1,4 @@
-"""Filling in what a config leaves to the training data: bands, resolution, scale and schedule."""
+"""Filling in what a config leaves to the training data: bands, resolution, sizes and schedule."""
 
 import logging
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ..errors import ConfigError
 from ..loading import normalise_by
-from ..tiling import Resize
+from ..tiling import Resize, window_and_overlap
 from .rasters.statistics import measure
 from .records import Scene
 from .summary import boxes_of
@@ -41,6 +41,7 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     if not keys.AUGMENT.CROP:
         _fit_crop(cfg, scenes)
     keys.INPUT.SCALE = keys.INPUT.SCALE or 1.0
+    keys.WINDOW.SIZE, keys.WINDOW.OVERLAP = window_and_overlap(cfg, _long_and_thin(cfg, scenes)[0])
     if not cfg.SOLVER.MAX_ITER:
         steps = np.clip(_STEPS_AN_OBJECT * sum(len(scene.quads) for scene in scenes), *_STEPS)
         cfg.SOLVER.MAX_ITER = int(round(steps * 8 / cfg.SOLVER.IMS_PER_BATCH, -2)) or 100
@@ -69,12 +70,17 @@ def _sides(cfg: CfgNode, scenes: Sequence[Scene]) -> np.ndarray:
     return boxes_of(scenes)[:, 2:4] * np.repeat(factors, [len(s.quads) for s in scenes])[:, None]
 
 
+def _long_and_thin(cfg: CfgNode, scenes: Sequence[Scene]) -> tuple[float, float]:
+    """The length of a long object and the width of a thin one."""
+    sides = _sides(cfg, scenes)
+    lengths, widths = (sides[sides[:, 1] > 0] if sides[:, 1].any() else np.ones((1, 2))).T
+    long, thin = np.percentile(lengths, _LONG_PERCENTILE), np.percentile(widths, _THIN_PERCENTILE)
+    return float(long), float(thin)
+
+
 def _fit_crop(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     """Shrink until long objects fit the smallest crop, or thin ones would vanish; then widen it."""
-    keys, sides = cfg.ORIENT, _sides(cfg, scenes)
-    sides = sides[sides[:, 1] > 0] if sides[:, 1].any() else np.ones((1, 2))
-    long = float(np.percentile(sides[:, 0], _LONG_PERCENTILE))
-    thin = float(np.percentile(sides[:, 1], _THIN_PERCENTILE))
+    keys, (long, thin) = cfg.ORIENT, _long_and_thin(cfg, scenes)
     if not keys.INPUT.SCALE:
         scale = max(min(1.0, _FILL * SMALLEST_CROP / long), min(_THINNEST / thin, 1.0))
         keys.INPUT.SCALE = 1.0 if scale > 0.85 else float(f"{scale:.2g}")

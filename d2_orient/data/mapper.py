@@ -92,6 +92,7 @@ class RotatedDatasetMapper:
                 jitter=keys.JITTER,
                 flip=keys.FLIP,
                 rotate=keys.ROTATE,
+                plain=keys.PLAIN,
                 color=keys.COLOR,
                 on_object=keys.ON_OBJECT,
             ),

@@ -12,13 +12,13 @@ class CropSampler:
     """Draws scenes by their area, and objects by how much a crop on them adds."""
 
     def __init__(self, scenes: Sequence[Scene], resize: Resize, crop: int, balance: bool) -> None:
-        """With `balance`, rare classes are favoured, and objects get crops that they fit."""
+        """With `balance`, crowds and rare classes are favoured, and long objects get room."""
         self.scenes = scenes
         counts = np.array([len(scene.quads) for scene in scenes], int)
         self._ends = counts.cumsum()
         self._by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
         # A crowded scene gets more crops, but less than in proportion: each holds several objects.
-        weights = in_mosaic = np.repeat(counts, counts) ** -0.5
+        weights = in_mosaic = np.repeat(counts, counts) ** (-0.15 if balance else -0.5)
         if balance and len(weights):
             classes = np.concatenate([scene.classes for scene in scenes])
             weights = weights * np.bincount(classes, weights)[classes] ** -0.5

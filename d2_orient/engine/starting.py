@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import torch
 from detectron2.config import CfgNode, get_cfg
 
 from .. import checkpoint
@@ -10,6 +11,7 @@ from ..data.fitting import fit_config
 from ..errors import ConfigError, DataError
 from ..loading import LOADED_BY_CALLER, adopt_input, adopt_sizes
 from ..modeling import OrientedDetector, build_detector
+from ..modeling.layers import OutputConv
 from .plan import DataPlan
 
 logger = logging.getLogger(__name__)
@@ -54,18 +56,31 @@ def starting_model(cfg: CfgNode, data: DataPlan, last: Path | None) -> OrientedD
     if len(stored["pixel_mean"]) != len(cfg.MODEL.PIXEL_MEAN):  # the stem starts afresh
         cfg.MODEL.BACKBONE.FREEZE_AT = own.MODEL.BACKBONE.FREEZE_AT = 0
     model = build_detector(own)
-    tensors = model.state_dict()
-    fitting = {
-        key: tensor
-        for key, tensor in stored["model"].items()
-        if key in tensors and tensor.shape == tensors[key].shape and not key.startswith("pixel_")
-    }
-    model.load_state_dict(tensors | fitting)
-    afresh = ", ".join(
-        key for key in tensors if key not in fitting and not key.startswith("pixel_")
-    )
+    afresh = "; ".join(_load_what_fits(model, stored))
     logger.info("Loaded %s%s", source, afresh and f"; starting afresh: {afresh}")
     return model
+
+
+def _load_what_fits(model: OrientedDetector, stored: checkpoint.Checkpoint) -> list[str]:
+    """Each class keeps what was learned under its name. Returns what starts afresh."""
+    tensors, offered, afresh = model.state_dict(), dict(stored["model"]), []
+    old, new = stored["classes"], model.classes
+    unknown = ", ".join(name for name in new if name not in old)
+    for name, layer in model.named_modules():
+        if isinstance(layer, OutputConv) and (rows := layer.per_class):
+            for key in {f"{name}.weight", f"{name}.bias"} & set(offered):
+                learned = dict(zip(old, offered[key].split(rows), strict=False))
+                fresh = zip(new, tensors[key].cpu().split(rows), strict=False)
+                parts = [learned.get(label, own) for label, own in fresh]
+                offered[key] = torch.cat([*parts, offered[key][rows * len(old) :]])
+            afresh += [f"{name} for {unknown}"] if unknown else []
+    for key in [key for key in tensors if not key.startswith("pixel_")]:
+        if key in offered and offered[key].shape == tensors[key].shape:
+            tensors[key] = offered[key]
+        else:
+            afresh.append(key)
+    model.load_state_dict(tensors)
+    return afresh
 
 
 def verify_resumable(

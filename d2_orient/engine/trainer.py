@@ -233,10 +233,11 @@ class Trainer(TrainerBase):
         self._stops.check()
 
     def _finish(self) -> Results:
-        self._share_statistics()
         results = self._validate(save=True) if self.data.validation else {}
         if results:
             self._save("final")  # again, with its best threshold
+        else:
+            self._share_statistics()
         tests = self.test(self.cfg, self.predicting_model, self.data.tests)
         self._log(tests)
         return results | tests

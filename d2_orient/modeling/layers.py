@@ -17,8 +17,12 @@ def conv_norm(inputs: int, outputs: int, kernel: int, *activation: nn.Module) ->
 class OutputConv(nn.Conv2d):
     """A head's last layer. It stays in float32, as bf16 would round sizes and tie scores."""
 
-    def __init__(self, inputs: int, biases: list[float], kernel: int = 1) -> None:
+    def __init__(
+        self, inputs: int, biases: list[float], kernel: int = 1, per_class: int = 0
+    ) -> None:
+        """With `per_class`, the outputs begin with that many for each class in turn."""
         super().__init__(inputs, len(biases), kernel, padding=kernel // 2)
+        self.per_class = per_class
         nn.init.normal_(self.weight, std=0.01)
         self.bias = nn.Parameter(torch.tensor(biases))
 

@@ -36,6 +36,23 @@ def test_scale_and_crop_follow_the_labels_unless_they_are_set(tmp_path, sides, o
     assert (cfg.SOLVER.MAX_ITER, cfg.MODEL.PIXEL_MEAN[0]) == (3000, 123.675)
 
 
+@pytest.mark.parametrize(
+    ("length", "opts", "expected"),
+    [
+        (40, [], (1024, 96)),
+        (150, [], (1280, 160)),
+        (544, ["ORIENT.INPUT.SCALE", 1], (1536, 256)),
+        (150, ["ORIENT.WINDOW.SIZE", 200], (200, 100)),
+        (150, ["ORIENT.WINDOW.OVERLAP", 0], (1024, 0)),
+        (150, ["ORIENT.WINDOW.OVERLAP", 900], (1800, 900)),
+    ],
+)
+def test_the_window_follows_the_labels_unless_it_is_set(tmp_path, length, opts, expected):
+    cfg = d2_orient.load_config("surround_nano", opts=opts)
+    fit_config(cfg, [scene(write_image(tmp_path / "a.png"), [(length, 12)] * 10)])
+    assert expected == (cfg.ORIENT.WINDOW.SIZE, cfg.ORIENT.WINDOW.OVERLAP)
+
+
 def test_a_resolution_is_kept_only_if_every_raster_has_one(tmp_path):
     plain = scene(write_image(tmp_path / "a.png"), [(40, 12)])
     mapped = dataclasses.replace(plain, pixel_size=(0.3, 0.6))

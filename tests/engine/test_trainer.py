@@ -9,7 +9,9 @@ from helpers import resuming
 import d2_orient
 from d2_orient import OrientError, Trainer, checkpoint
 from d2_orient.engine import hooks
+from d2_orient.engine.plan import plan_data
 from d2_orient.engine.run_folder import RunFolder
+from d2_orient.engine.starting import starting_model
 
 
 class StopAt(HookBase):
@@ -73,12 +75,22 @@ def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
     assert (tmp_path / "run/model_final.pth").read_bytes() == before
 
 
-def test_fine_tuning_on_more_classes(config, trained):
-    cfg = config("ORIENT.CLASSES", ("plane", "ship", "vehicle", "bridge"))
+@pytest.mark.parametrize("classes", [("vehicle", "bridge", "plane", "ship"), ("ship", "a", "b")])
+def test_fine_tuning_keeps_each_class_by_its_name(config, trained, caplog, classes):
+    cfg = config()
     cfg.MODEL.WEIGHTS = str(trained / "model_final.pth")
-    state, stored = Trainer(cfg).model.state_dict(), checkpoint.read(cfg.MODEL.WEIGHTS)["model"]
-    changed = [name for name in stored if not torch.equal(stored[name], state[name].cpu())]
+    data = plan_data(cfg)
+    with caplog.at_level("INFO"):
+        model = starting_model(cfg, SimpleNamespace(classes=classes, train=data.train), None)
+    state, stored = model.cpu().state_dict(), checkpoint.read(cfg.MODEL.WEIGHTS)["model"]
+    changed = [name for name in stored if not torch.equal(stored[name], state[name])]
     assert changed == ["head.output.weight", "head.output.bias"]
+    old, new = stored["head.output.bias"], state["head.output.bias"]
+    ship = 4 * classes.index("ship")
+    assert torch.equal(new[ship : ship + 4], old[4:8])
+    assert torch.equal(new[-6:], old[-6:])
+    assert new[4:8].sigmoid().tolist() == pytest.approx([0.01] * 4)
+    assert f"starting afresh: head.output for {classes[1]}" in caplog.text
 
 
 def test_divergence_stops_the_run(config):

@@ -104,6 +104,20 @@ def test_ellipse_positives_lie_along_a_slender_object():
     assert across.max() < 3.5
 
 
+def test_a_span_gives_a_tiny_object_the_cells_around_it():
+    truth = targets([(128, 128, 6, 3, 30)])
+    assert EllipseMatcher()(truth, 8, 32, 32).cells.tolist() == [[16, 16]]
+    cells = EllipseMatcher(span=2.2)(truth, 8, 32, 32).cells.tolist()
+    assert sorted(cells) == [[15, 15], [15, 16], [16, 15], [16, 16]]
+
+
+def test_a_centred_cell_describes_a_box_that_it_lies_outside():
+    shape = torch.tensor([1.5, -1, math.log(0.5), math.log(2), 0, 0])
+    outputs = constant_outputs(shape)._replace(centred=True)
+    bounds, _ = outputs.boxes_at(0, torch.tensor([[10, 5]]))
+    assert bounds[0].tolist() == approx([47, 14, 49, 22])
+
+
 @pytest.mark.parametrize("matcher", [SurroundMatcher(), EllipseMatcher()])
 def test_memory_follows_the_candidates(matcher):
     truth = targets(crowd(2000), 1024)

@@ -30,11 +30,15 @@ class AnchorHead(PyramidHead):
         group_norm: bool = False,
     ) -> None:
         super().__init__(input_shape, group_norm)
-        self.first_scores = self.tower(depth, OutputConv(self.width, [PRIOR_LOGIT] * classes))
+        self.first_scores = self.tower(
+            depth, OutputConv(self.width, [PRIOR_LOGIT] * classes, per_class=1)
+        )
         self.first_deltas = self.tower(depth, OutputConv(self.width, [0.0] * 5))
         self.align = SampledConv(self.width, self.width, len(_TAPS))
         self.shared = self.tower(1)
-        self.scores = self.tower(depth, OutputConv(self.width, [PRIOR_LOGIT] * classes))
+        self.scores = self.tower(
+            depth, OutputConv(self.width, [PRIOR_LOGIT] * classes, per_class=1)
+        )
         self.deltas = self.tower(depth, OutputConv(self.width, [0.0] * 5))
         self.initialise()
 

@@ -42,7 +42,7 @@ class PointHead(PyramidHead):
         self.offsets = nn.Sequential(hidden, nn.ReLU(inplace=True), OutputConv(self.width, _CIRCLE))
         self.sample_scores = SampledConv(self.width, self.width, _POINTS)
         self.sample_points = SampledConv(self.width, self.width, _POINTS)
-        self.scores = OutputConv(self.width, [PRIOR_LOGIT] * classes)
+        self.scores = OutputConv(self.width, [PRIOR_LOGIT] * classes, per_class=1)
         self.residuals = OutputConv(self.width, [0.0] * 2 * _POINTS)
         self.initialise()
 

@@ -38,14 +38,16 @@ class SurroundNet(OrientedDetector):
         return self.loss(outputs, targets, positives)
 
     def to_tensors(self, outputs: SurroundOutputs) -> tuple[dict[str, Tensor], int]:
-        """The two maps, and their stride."""
-        return {"heat": outputs.heat, "geometry": outputs.shape}, outputs.stride
+        """The two maps, and their stride. The second one's name says how to read it."""
+        name = "centred_geometry" if outputs.centred else "geometry"
+        return {"heat": outputs.heat, name: outputs.shape}, outputs.stride
 
     def from_tensors(
         self, tensors: dict[str, Tensor], layout: int, height: int, width: int
     ) -> SurroundOutputs:
         """The reverse of `to_tensors`."""
-        return SurroundOutputs(tensors["heat"], tensors["geometry"], None, layout)
+        (name,) = tensors.keys() - {"heat"}
+        return SurroundOutputs(tensors["heat"], tensors[name], None, layout, name != "geometry")
 
     def decode(self, outputs: SurroundOutputs, image: int, height: int, width: int) -> Detections:
         """The best branch of each cell and class that scores above the threshold."""

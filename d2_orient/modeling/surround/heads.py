@@ -12,6 +12,7 @@ from ..layers import PRIOR_LOGIT, OutputConv, conv_norm
 from ..registry import HEAD_REGISTRY
 
 _SIDE_BIASES = [math.log(4)] * 4
+_CENTRED_BIASES = [0.0, 0.0, math.log(4), math.log(4)]
 _RATIO_BIASES = [0.0] * 2
 
 
@@ -22,15 +23,19 @@ class SurroundOutputs(NamedTuple):
     shape: Tensor  # [B, H, W, 6]: distances to the left, top, right and bottom, then two ratios
     mask: Tensor | None  # [B, H, W] centre-vertex attention
     stride: int
+    centred: bool = False  # the distances give way to the centre's offset and the width and height
 
     def boxes_at(self, images: Tensor | int, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The bounds ``[P, 4]`` and ratios ``[P, 2]`` that these (x, y) cells predict."""
         raw = self.shape[images, cells[:, 1], cells[:, 0]]
         centres = (cells + 0.5) * self.stride
-        reach = self.stride * raw[:, :4].clamp(max=7).exp()
-        return torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1), raw[
-            :, 4:
-        ].sigmoid() / 2
+        if self.centred:
+            centres = centres + self.stride * raw[:, :2]
+            reach = self.stride / 2 * raw[:, 2:4].clamp(max=8).exp().repeat(1, 2)
+        else:
+            reach = self.stride * raw[:, :4].clamp(max=7).exp()
+        bounds = torch.cat([centres - reach[:, :2], centres + reach[:, 2:]], 1)
+        return bounds, raw[:, 4:].sigmoid() / 2
 
 
 def _head_arguments(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -42,9 +47,11 @@ def _head_arguments(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str
     }
 
 
-def _tower(inputs: int, width: int, biases: list[float]) -> nn.Sequential:
+def _tower(inputs: int, width: int, biases: list[float], per_class: int = 0) -> nn.Sequential:
     hidden = nn.Conv2d(inputs, width, 3, padding=1)
-    return nn.Sequential(hidden, nn.ReLU(inplace=True), OutputConv(width, biases))
+    return nn.Sequential(
+        hidden, nn.ReLU(inplace=True), OutputConv(width, biases, per_class=per_class)
+    )
 
 
 class CentreVertexAttention(nn.Module):
@@ -79,7 +86,7 @@ class SurroundHead(nn.Module):
         super().__init__()
         channels, self.stride = input_shape.channels, input_shape.stride
         self.attention = CentreVertexAttention(channels, width) if attention else None
-        self.heat = _tower(channels, width, [PRIOR_LOGIT] * 4 * classes)
+        self.heat = _tower(channels, width, [PRIOR_LOGIT] * 4 * classes, per_class=4)
         self.sides = _tower(channels, width, _SIDE_BIASES)
         self.ratios = _tower(channels, width, _RATIO_BIASES)
 
@@ -103,19 +110,22 @@ class CompactSurroundHead(nn.Module):
     detector = "SurroundNet"
 
     @configurable
-    def __init__(self, *, input_shape: ShapeSpec, classes: int, width: int) -> None:
+    def __init__(
+        self, *, input_shape: ShapeSpec, classes: int, width: int, centred: bool = False
+    ) -> None:
         super().__init__()
-        self.stride = input_shape.stride
+        self.stride, self.centred = input_shape.stride, centred
         self.hidden = conv_norm(input_shape.channels, width, 3, nn.ReLU(inplace=True))
-        self.output = OutputConv(width, [PRIOR_LOGIT] * 4 * classes + _SIDE_BIASES + _RATIO_BIASES)
+        shape = (_CENTRED_BIASES if centred else _SIDE_BIASES) + _RATIO_BIASES
+        self.output = OutputConv(width, [PRIOR_LOGIT] * 4 * classes + shape, per_class=4)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         """Reads ``ORIENT.HEAD``."""
-        return _head_arguments(cfg, input_shape)
+        return _head_arguments(cfg, input_shape) | {"centred": cfg.ORIENT.HEAD.CENTRED}
 
     def forward(self, features: dict[str, Tensor]) -> SurroundOutputs:
         """Dense outputs for the neck's one map."""
         (feature,) = features.values()
         maps = self.output(self.hidden(feature))
-        return SurroundOutputs(maps[..., :-6], maps[..., -6:], None, self.stride)
+        return SurroundOutputs(maps[..., :-6], maps[..., -6:], None, self.stride, self.centred)

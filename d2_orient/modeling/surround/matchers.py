@@ -10,6 +10,8 @@ from ... import geometry
 from ..registry import MATCHER_REGISTRY
 from ..targets import Targets, cells_around, winners
 
+_SPAN = 2.2
+
 
 class Positives(NamedTuple):
     """The positive cells of a batch. Each has one object."""
@@ -73,25 +75,29 @@ class SurroundMatcher:
 
 @MATCHER_REGISTRY.register()
 class EllipseMatcher:
-    """Our positives: about `cells` cells in an ellipse shaped like the box, and never outside it.
+    """Our positives: about `cells` cells in an ellipse shaped like the box.
 
     A slender object so gets positives along its length, where the published disc gives it one.
+    The ellipse leaves the box only to be `span` cells across.
     """
 
     detector = "SurroundNet"
 
     @configurable
-    def __init__(self, *, cells: int = 16) -> None:
-        self.cells = cells
+    def __init__(self, *, cells: int = 16, span: float = 0.0) -> None:
+        self.cells, self.span = cells, span
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        """Reads ``ORIENT.MATCHER.CELLS``."""
-        return {"cells": cfg.ORIENT.MATCHER.CELLS}
+        """Only a centred head gets a span: four distances cannot describe a box from outside."""
+        head = cfg.ORIENT.HEAD
+        centred = head.CENTRED and head.NAME == "CompactSurroundHead"
+        return {"cells": cfg.ORIENT.MATCHER.CELLS, "span": _SPAN * centred}
 
     def __call__(self, targets: Targets, stride: int, height: int, width: int) -> Positives:
         """Assign the cells of a map of this stride and size."""
-        boxes, centres = targets.boxes, cell_of(targets.boxes[:, :2], stride)
+        boxes, centres = targets.boxes.clone(), cell_of(targets.boxes[:, :2], stride)
+        boxes[:, 2:4].clamp_(min=self.span * stride)
         inscribed = math.pi / 4 * boxes[:, 2:4].prod(1) / stride**2
         reach = (self.cells / inscribed).clamp(max=1).sqrt()
         radii = (reach * boxes[:, 2] / 2 / stride + 0.5).long()

@@ -11,7 +11,7 @@ from .heads import SurroundOutputs
 from .losses import pair_up, upright_overlap
 from .matchers import Positives
 
-_IOU_WEIGHT, _RATIO_WEIGHT = 4.0, 3.0
+_HEAT_WEIGHT, _IOU_WEIGHT, _RATIO_WEIGHT = 3.0, 4.0, 3.0
 
 
 @LOSS_REGISTRY.register()
@@ -36,12 +36,17 @@ class BranchQualityLoss(nn.Module):
             .expand(logits.shape[:4])
             .index_put(pairs.place, counted.new_zeros(()))
         )
-        heat = (negative_terms(logits).sum(4) * background).sum()
+        # A large object has more cells, but counts for less than in proportion.
+        weights = positives.objects.bincount()[positives.objects, None] ** -0.5
         terms = {
-            "loss_heat": heat + quality_focal_terms(logits[pairs.place], ious.detach()).sum(),
+            "loss_heat": _HEAT_WEIGHT * quality_focal_terms(logits[pairs.place], ious.detach()),
             "loss_iou": _IOU_WEIGHT * (1 - ious.gather(1, pairs.gt_branches[:, None])),
-            "loss_box": 1 - upright_overlap(pairs.bounds, pairs.gt_bounds)[1],
+            "loss_box": 1 - upright_overlap(pairs.bounds, pairs.gt_bounds)[1][:, None],
             "loss_ratio": _RATIO_WEIGHT * (pairs.ratios - pairs.gt_ratios).abs(),
         }
+        total = mean_over_devices(weights.sum(), logits.device).clamp(min=1)
+        losses = {name: (weights * term).sum() / total for name, term in terms.items()}
         count = mean_over_devices(len(ious), logits.device).clamp(min=1)
-        return {name: term.sum() / count for name, term in terms.items()}
+        negatives = (negative_terms(logits).sum(4) * background).sum()
+        losses["loss_heat"] = losses["loss_heat"] + _HEAT_WEIGHT * negatives / count
+        return losses
