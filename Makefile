@@ -2,6 +2,7 @@ PREFIX := $(CURDIR)/.conda
 ENVIRONMENT := environment.yml
 BIN := .conda/bin
 MANAGER := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))) $(MAMBA_EXE) $(CONDA_EXE))
+MMROTATE := output/mmrotate
 PIP := $(BIN)/python -m pip install --quiet --root-user-action ignore
 
 .PHONY: demo test lint bench env
@@ -19,9 +20,14 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: env
+# With MODEL, PEER and IMAGES, it also times trained models through every interface.
+bench: env $(MMROTATE)/.created
 	$(PIP) --editable ".[bench]"
-	$(PIP) --no-deps dotadevkit sahi ultralytics ultralytics-thop
+	$(PIP) --no-deps dotadevkit oriented-det sahi ultralytics ultralytics-thop
+	$(BIN)/python tools/benchmarks/peers.py --mmrotate $(MMROTATE)/bin/python
+ifdef MODEL
+	$(BIN)/python tools/benchmarks/versus_yolo.py "$(MODEL)" "$(PEER)" "$(IMAGES)"
+endif
 	$(BIN)/python tools/benchmarks/labels.py
 	$(BIN)/python tools/benchmarks/geometry.py
 	$(BIN)/python tools/benchmarks/matching.py
@@ -29,6 +35,12 @@ bench: env
 	$(BIN)/python tools/benchmarks/models.py
 
 env: .conda/.installed
+
+$(MMROTATE)/.created:
+	"$(MANAGER)" create --yes --quiet --prefix "$(CURDIR)/$(MMROTATE)" -c conda-forge \
+		python=3.11 "mmcv=2.2.0=cpu*" mmdet torchvision "setuptools<80" pip
+	$(MMROTATE)/bin/python -m pip install --quiet --no-deps mmrotate==1.0.0rc1 e2cnn
+	touch $@
 
 .conda/.created: $(ENVIRONMENT)
 ifeq ($(MANAGER),)

@@ -96,6 +96,22 @@ class Bin(NamedTuple):
     value: float | None
 
 
+def ap50_among(matches: Matches, truths: np.ndarray, found: np.ndarray) -> tuple[int, float | None]:
+    """How many of the marked `truths` count, and the mean VOC12 AP50 over them.
+
+    As in COCO's size classes, a detection counts only if its truth or, without one, the detection
+    itself is marked.
+    """
+    skipped = matches.difficult | ~truths
+    right, counted = matches.outcomes(skipped=skipped)
+    counted &= (matches.iou > 0.5) | found
+    areas = [
+        100 * voc12(*precision_recall(ranked, right, counted, objects))
+        for _, ranked, objects in matches.by_class(skipped)
+    ]
+    return int((~skipped).sum()), float(np.mean(areas)) if areas else None
+
+
 class Shapes:
     """The boxes of all truths and detections, and what can be told from them."""
 
@@ -107,23 +123,12 @@ class Shapes:
         )
 
     def ap_by(self, measure: str) -> list[Bin]:
-        """Mean VOC12 AP50 in each of the measure's `BINS`.
-
-        As in COCO's size classes, a detection does not count if its truth or, without one, the
-        detection itself lies in another bin.
-        """
-        matches, bins = self.matches, []
+        """`ap50_among` the objects in each of the measure's `BINS`."""
         truths, found = (_bin_numbers(boxes, measure) for boxes in (self.truths, self.found))
-        for number, (low, high) in enumerate(itertools.pairwise(BINS[measure])):
-            skipped = matches.difficult | (truths != number)
-            right, counted = matches.outcomes(skipped=skipped)
-            counted &= (matches.iou > 0.5) | (found == number)
-            areas = [
-                100 * voc12(*precision_recall(ranked, right, counted, objects))
-                for _, ranked, objects in matches.by_class(skipped)
-            ]
-            bins.append(Bin(low, high, int((~skipped).sum()), np.mean(areas) if areas else None))
-        return bins
+        return [
+            Bin(low, high, *ap50_among(self.matches, truths == number, found == number))
+            for number, (low, high) in enumerate(itertools.pairwise(BINS[measure]))
+        ]
 
     def angle_errors(self) -> np.ndarray:
         """Degrees between the long axes of each right detection and its truth, if that has one."""

@@ -1,8 +1,10 @@
 """Images a second of surround_R152 at 800 px on a GPU, and how busy training keeps that GPU."""
 
+import argparse
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -37,20 +39,41 @@ class Utilisation(HookBase):
             print(f"Training keeps the GPU {busy:.0f}% busy")
 
 
+def images_a_second(config: str, precision: str, repeats: int) -> list[float]:
+    """From 8-bit pixels in the host's memory to boxes: one image at a time, and a list of them.
+
+    The third figure is of the network as it trains, on the same batch and without decoding.
+    """
+    image, _ = generate_scene(np.random.default_rng(0), 800)
+    predictor = untrained_predictor(config, *ONE_PASS, "ORIENT.PRECISION", precision)
+    model, count = predictor.model, max(1, predictor.model.batch_pixels // 800**2)
+    tensors = [torch.from_numpy(image).permute(2, 0, 1)] * count
+    calls: list[tuple[int, Callable[[], object]]] = [
+        (1, partial(predictor, image)),
+        (count, partial(model, [{"image": tensor} for tensor in tensors])),
+        (count, lambda: model.network(model.batch(tensors))),
+    ]
+    with torch.no_grad():
+        return [1000 * images / milliseconds(call, repeats, 3) for images, call in calls]
+
+
 def main() -> None:
     """Print the figures. The weights are random, so no box reaches NMS."""
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU")
-    image, _ = generate_scene(np.random.default_rng(0), 800)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config-file", default="surround_R152")
+    config, repeats = parser.parse_args().config_file, 30 if torch.cuda.is_available() else 1
+    print("| Images a second | DefaultPredictor | A list | The eager network |\n|---|---|---|---|")
     for precision in "auto", "float32":
-        predictor = untrained_predictor("surround_R152", *ONE_PASS, "ORIENT.PRECISION", precision)
-        print(f"{precision}: {1000 / milliseconds(partial(predictor, image), 50, 5):.0f} images/s")
+        cells = (f"{rate:.0f}" for rate in images_a_second(config, precision, repeats))
+        print(f"| {precision} | {' | '.join(cells)} |", flush=True)
+    if not torch.cuda.is_available():
+        raise SystemExit("those figures are the CPU's, and the rest needs a GPU")
     with tempfile.TemporaryDirectory() as folder:
         write_dataset(Path(folder, "data"), {"train": 32}, 1024)
         (name,) = d2_orient.register_dataset("bench", Path(folder, "data"))
         opts = ["DATASETS.TRAIN", name, "DATASETS.TEST", (), "SOLVER.MAX_ITER", _STEPS]
-        opts += ["ORIENT.BACKBONE.PRETRAINED", False, "OUTPUT_DIR", folder]
-        trainer = d2_orient.Trainer(d2_orient.load_config("surround_R152", opts=opts))
+        opts += ["ORIENT.BACKBONE.PRETRAINED", False, "OUTPUT_DIR", Path(folder, "run")]
+        trainer = d2_orient.Trainer(d2_orient.load_config(config, opts=opts))
         trainer.register_hooks([Utilisation()])
         trainer.train()
 

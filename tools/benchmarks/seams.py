@@ -15,7 +15,8 @@ from d2_orient.data.formats import read_dataset
 from d2_orient.data.generated import write_geotiff
 from d2_orient.data.rasters import Bands, open_raster
 from d2_orient.data.records import Scene
-from d2_orient.evaluation.scoring import Found, Matches, precision_recall, score, voc12
+from d2_orient.evaluation.analysis import ap50_among
+from d2_orient.evaluation.scoring import Found, Matches, score
 from d2_orient.tiling import cover
 
 _WIDTH = 8192
@@ -57,15 +58,6 @@ def on_seam(quads: np.ndarray, scene: Scene, window: int, overlap: int) -> np.nd
     return crossed
 
 
-def ap50(matches: Matches, truths: np.ndarray, found: np.ndarray) -> float:
-    """VOC12 AP50 over the marked truths. A detection without a truth counts if it is marked."""
-    skipped = matches.difficult | ~truths
-    right, counted = matches.outcomes(skipped=skipped)
-    counted &= (matches.iou > 0.5) | found
-    curves = (precision_recall(r, right, counted, n) for _, r, n in matches.by_class(skipped))
-    return 100 * float(np.mean([voc12(*curve) for curve in curves]))
-
-
 def main() -> None:
     """Print both tables."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -103,7 +95,7 @@ def main() -> None:
                 == wanted
                 for x in (matches.truths, matches.found)
             )
-            cells.append(f"{ap50(matches, truths, found):.1f}")
+            cells.append(f"{ap50_among(matches, truths, found)[1]:.1f}")
         print(f"| {name} | {truths.sum()} | {' | '.join(cells)} |", flush=True)
 
     print("\n| Augmentation | AP50 | AP75 | Seconds |\n|---|---|---|---|")

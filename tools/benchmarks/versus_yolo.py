@@ -89,7 +89,7 @@ def images(model: Path, peer: Path, folder: Path, work: Path, sides: list[int]) 
 
 
 def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
-    """From a GeoTIFF to merged boxes, with windows of 1024 px that overlap by 200."""
+    """From a GeoTIFF to merged boxes, both with windows of 1024 px that overlap by 200."""
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
@@ -99,10 +99,8 @@ def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
     )
     windows: dict[str, float] = {"slice_height": 1024, "slice_width": 1024}
     windows |= dict.fromkeys(("overlap_height_ratio", "overlap_width_ratio"), 200 / 1024)
-    counts = []
-    a = milliseconds(
-        lambda: counts.append(len(d2_orient.predict(model, path, opts=UNSCALED)[0])), 1, 0
-    )
+    counts, opts = [], [*UNSCALED, "ORIENT.WINDOW.SIZE", 1024, "ORIENT.WINDOW.OVERLAP", 200]
+    a = milliseconds(lambda: counts.append(len(d2_orient.predict(model, path, opts=opts)[0])), 1, 0)
     b = milliseconds(
         lambda: counts.append(
             len(
