@@ -1,8 +1,9 @@
-# surround_nano's recipe on a larger network, for accuracy.
+# surround_nano's recipe with every layer trained, and a wider neck and head.
 _BASE_: surround_nano.yaml
-ORIENT:
+MODEL:
   BACKBONE:
-    NAME: resnet18.a1_in1k
+    FREEZE_AT: 0
+ORIENT:
   NECK:
     CHANNELS: [96]
   HEAD:

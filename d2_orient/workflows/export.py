@@ -1,6 +1,7 @@
 """The ``export`` command: a checkpoint as one ONNX file."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,14 +61,15 @@ def _sample_windows(folder: Path, model: LoadedModel) -> list[np.ndarray]:
     if not paths:
         raise DataError(f"--int8 takes a folder of images, and {folder} is not one")
     bands, rng, windows = Bands.from_config(model.cfg), np.random.default_rng(0), []
-    for index in np.linspace(0, len(paths), _WINDOWS, endpoint=False).astype(int):
+    search = model.detector.search
+    for index, count in Counter(i * len(paths) // _WINDOWS for i in range(_WINDOWS)).items():
         view = bands.view(open_raster(paths[index]))
-        search, (height, width, _) = model.detector.search, view.shape
-        factors = search.resize.factors(height, width, view.raster.pixel_size)
-        factors = factors * rng.choice(search.scales)
-        shift = -np.round(rng.random(2) * (factors * (width, height) - _SIDE).clip(0))
-        pixels = warp(view, np.diag(factors), shift, (_SIDE, _SIDE), bands.mean)
-        windows.append(pixels.astype(np.float32))
+        height, width, _ = view.shape
+        base = search.resize.factors(height, width, view.raster.pixel_size)
+        for factors in rng.choice(search.scales, (count, 1)) * base:
+            shift = -np.round(rng.random(2) * (factors * (width, height) - _SIDE).clip(0))
+            pixels = warp(view, np.diag(factors), shift, (_SIDE, _SIDE), bands.mean)
+            windows.append(pixels.astype(np.float32))
     return windows
 
 

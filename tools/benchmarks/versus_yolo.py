@@ -12,11 +12,13 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from detectron2.engine import DefaultPredictor
 from timing import in_turns, milliseconds, run_command
 from ultralytics_peer import load_yolo
 
 import d2_orient
+from d2_orient import hardware
 from d2_orient.data.formats.folders import Folder
 from d2_orient.data.generated import write_geotiff
 from d2_orient.deploy import load_model
@@ -54,7 +56,15 @@ def _rows(
 def images(model: Path, peer: Path, folder: Path, work: Path, sides: list[int]) -> None:
     """One decoded image, through each runtime. The peer's export is made for each size."""
     run_command("export", model, "--output", work / "ours.onnx")
-    predictor = DefaultPredictor(d2_orient.load_config(weights=model, opts=UNSCALED))
+    precisions = {"PyTorch": "auto"}
+    if hardware.uses_bf16(torch.device("cpu"), "auto"):  # the peer stays in float32
+        precisions["PyTorch, both in float32"] = "float32"
+    predictors = {
+        name: DefaultPredictor(
+            d2_orient.load_config(weights=model, opts=[*UNSCALED, "ORIENT.PRECISION", precision])
+        )
+        for name, precision in precisions.items()
+    }
     threshold = load_model(model).threshold
     exports = {
         name: load_model(work / "ours.onnx", UNSCALED, name).detector
@@ -73,10 +83,11 @@ def images(model: Path, peer: Path, folder: Path, work: Path, sides: list[int]) 
     for side in sides:
         image, copy = collage(folder, side), shutil.copy(peer, work / f"peer{side}.pt")
         pairs = {
-            "PyTorch": (
+            name: (
                 partial(ours, partial(predictor, image)),
                 partial(theirs, load_yolo(peer), image),
             )
+            for name, predictor in predictors.items()
         }
         for name, form in ("openvino", "openvino"), ("onnxruntime", "onnx"):
             options = {"simplify": False} if form == "onnx" else {}
@@ -85,7 +96,7 @@ def images(model: Path, peer: Path, folder: Path, work: Path, sides: list[int]) 
                 partial(ours, partial(exported, name, image)),
                 partial(theirs, yolo, image),
             )
-        _rows(f"{side} px", dict(pairs), 7 if side < 2048 else 3)
+        _rows(f"{side} px", dict(pairs), 15 if side < 2048 else 3)
 
 
 def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
