@@ -1,6 +1,8 @@
 """ONNX Runtime and OpenVINO, each as a function from a batch of pixels to named outputs."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,9 +30,14 @@ def _onnxruntime(model: bytes, precision: str) -> Session:
     return run
 
 
+@functools.cache
+def _openvino_core() -> Any:
+    """One for good: each swaps the signal stack, and two can leave it in freed memory."""
+    return require("openvino").Core()
+
+
 def _openvino(model: bytes, precision: str) -> Session:
-    openvino = require("openvino")
-    core = openvino.Core()
+    core = _openvino_core()
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16"
         if hardware.uses_bf16(torch.device("cpu"), precision)

@@ -1,3 +1,5 @@
+import ctypes
+import gc
 import sys
 
 import cv2
@@ -101,6 +103,23 @@ def test_other_files_are_refused(trained, generated, tmp_path, capsys):
     model = trained / "model_final.pth"
     assert "runs exports" in refusal(capsys, "predict", model, *rest, "--runtime", "openvino")
     assert ".onnx" in refusal(capsys, "export", model, "--output", model)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks Linux for the signal stack")
+def test_dropping_exports_in_any_order_leaves_the_signal_stack_alone(exported):
+    def signal_stack():
+        ctypes.CDLL(None).sigaltstack(None, stack := (ctypes.c_size_t * 3)())
+        return stack[0]
+
+    first = load_model(exported)
+    before, second = signal_stack(), load_model(exported)
+    seen = {signal_stack()}
+    del first
+    gc.collect()
+    seen.add(signal_stack())
+    del second
+    gc.collect()
+    assert seen | {signal_stack()} == {before}
 
 
 def test_openvino_reports_to_nobody(exported):
