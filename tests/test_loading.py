@@ -47,7 +47,7 @@ def test_values_as_people_type_them():
         (["SOLVER.MAXITER", 3], "did you mean SOLVER.MAX_ITER"),
         (["SOLVER.MAX_ITER", "many"], "takes a value like"),
         (["SOLVER.MAX_ITER"], "pairs"),
-        (["ORIENT.WINDOW.SIZE", 100], "must be less than"),
+        (["ORIENT.WINDOW.SIZE", 100, "ORIENT.WINDOW.OVERLAP", 200], "must be less than"),
         (["ORIENT.TEST.MASKED_BRANCHES", "ax"], "letters from abcd"),
         (["INPUT.FORMAT", "BGR"], "must be RGB"),
     ],
