@@ -38,14 +38,16 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         keys.INPUT.RESOLUTION = float(np.median(sizes)) if len(sizes) == len(scenes) else -1.0
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
+    boxes = boxes_of(scenes)
     if not keys.AUGMENT.CROP:
-        _fit_crop(cfg, scenes)
+        _fit_crop(cfg, _sides(cfg, scenes, boxes))
     keys.INPUT.SCALE = keys.INPUT.SCALE or 1.0
-    keys.WINDOW.SIZE, keys.WINDOW.OVERLAP = window_and_overlap(cfg, _long_and_thin(cfg, scenes)[0])
+    sides = _sides(cfg, scenes, boxes)  # at the scale that is now settled
+    keys.WINDOW.SIZE, keys.WINDOW.OVERLAP = window_and_overlap(cfg, _long_and_thin(sides)[0])
     if not cfg.SOLVER.MAX_ITER:
         steps = np.clip(_STEPS_AN_OBJECT * sum(len(scene.quads) for scene in scenes), *_STEPS)
         cfg.SOLVER.MAX_ITER = int(round(steps * 8 / cfg.SOLVER.IMS_PER_BATCH, -2)) or 100
-    _warn_of_large_objects(cfg, scenes)
+    _warn_of_large_objects(cfg, sides[:, 0])
 
 
 def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
@@ -63,24 +65,23 @@ def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         )
 
 
-def _sides(cfg: CfgNode, scenes: Sequence[Scene]) -> np.ndarray:
+def _sides(cfg: CfgNode, scenes: Sequence[Scene], boxes: np.ndarray) -> np.ndarray:
     """``[N, 2]``: each object's length and width, resized as `cfg` stands."""
     resize = Resize.from_config(cfg)
     factors = [resize.factors(s.height, s.width, s.pixel_size).mean() for s in scenes]
-    return boxes_of(scenes)[:, 2:4] * np.repeat(factors, [len(s.quads) for s in scenes])[:, None]
+    return boxes[:, 2:4] * np.repeat(factors, [len(s.quads) for s in scenes])[:, None]
 
 
-def _long_and_thin(cfg: CfgNode, scenes: Sequence[Scene]) -> tuple[float, float]:
+def _long_and_thin(sides: np.ndarray) -> tuple[float, float]:
     """The length of a long object and the width of a thin one."""
-    sides = _sides(cfg, scenes)
     lengths, widths = (sides[sides[:, 1] > 0] if sides[:, 1].any() else np.ones((1, 2))).T
     long, thin = np.percentile(lengths, _LONG_PERCENTILE), np.percentile(widths, _THIN_PERCENTILE)
     return float(long), float(thin)
 
 
-def _fit_crop(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+def _fit_crop(cfg: CfgNode, sides: np.ndarray) -> None:
     """Shrink until long objects fit the smallest crop, or thin ones would vanish; then widen it."""
-    keys, (long, thin) = cfg.ORIENT, _long_and_thin(cfg, scenes)
+    keys, (long, thin) = cfg.ORIENT, _long_and_thin(sides)
     if not keys.INPUT.SCALE:
         scale = max(min(1.0, _FILL * SMALLEST_CROP / long), min(_THINNEST / thin, 1.0))
         keys.INPUT.SCALE = 1.0 if scale > 0.85 else float(f"{scale:.2g}")
@@ -89,10 +90,10 @@ def _fit_crop(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     logger.info("From the labels: scale %g, crops of %d px", keys.INPUT.SCALE, keys.AUGMENT.CROP)
 
 
-def _warn_of_large_objects(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
+def _warn_of_large_objects(cfg: CfgNode, lengths: np.ndarray) -> None:
     """An object that no crop can show enough of is always ignored, and so never learned."""
     keys = cfg.ORIENT.AUGMENT
-    lengths = _sides(cfg, scenes)[:, 0] * min(keys.SCALES) * min(keys.JITTER)
+    lengths = lengths * min(keys.SCALES) * min(keys.JITTER)
     if count := (lengths * keys.MIN_VISIBLE > keys.CROP).sum():
         logger.warning(
             "%d of %d training objects are too large for a %d px crop: "

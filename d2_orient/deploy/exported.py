@@ -32,8 +32,8 @@ EXPORT_VERSION = 1
 METADATA_KEY = "d2_orient"
 
 
-def read_metadata(path: Path) -> dict[str, Any]:
-    """What an export says about itself. One that points to other files is refused."""
+def read_export(path: Path) -> tuple[Any, dict[str, Any]]:
+    """An ONNX model, and what it says about itself. One that points to other files is refused."""
     onnx = require("onnx")
     if not path.is_file():
         raise WeightsError(f"{path}: no such export")
@@ -47,16 +47,15 @@ def read_metadata(path: Path) -> dict[str, Any]:
         raise WeightsError(f"{path} has format {contents['export_version']}: upgrade d2_orient")
     if any(tensor.external_data for tensor in model.graph.initializer):
         raise WeightsError(f"{path} keeps its weights in other files, as our exports never do")
-    return contents
+    return model, contents
 
 
-def _without_centring(path: Path) -> tuple[bytes, np.ndarray]:
+def _without_centring(model: Any) -> tuple[bytes, np.ndarray]:
     """The graph less its first subtraction, and what that took from each band.
 
     It is almost free while a batch is filled, and costs a runtime another pass over the image.
     """
     onnx = require("onnx")
-    model = onnx.load_model_from_string(path.read_bytes())
     (image,), fixed = model.graph.input, {tensor.name: tensor for tensor in model.graph.initializer}
     centre = np.zeros(image.type.tensor_type.shape.dim[1].dim_value, np.float32)
     for node in model.graph.node:
@@ -68,10 +67,10 @@ def _without_centring(path: Path) -> tuple[bytes, np.ndarray]:
 
 
 def exported_detector(
-    path: Path, contents: dict[str, Any], cfg: CfgNode, runtime: str
+    model: Any, contents: dict[str, Any], cfg: CfgNode, runtime: str
 ) -> OrientedDetector:
-    """The detector of `cfg`, with the file at `path` in place of its network."""
-    graph, centre = _without_centring(path)
+    """The detector of `cfg`, with the ONNX `model`, which it alters, in place of its network."""
+    graph, centre = _without_centring(model)
     session = RUNTIMES[runtime](graph, cfg.ORIENT.PRECISION)
     family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
     no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}

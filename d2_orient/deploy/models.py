@@ -10,7 +10,7 @@ from .. import checkpoint
 from ..errors import ConfigError
 from ..loading import build_config, load_config, parse_overrides
 from ..modeling import OrientedDetector, build_detector
-from .exported import exported_detector, read_metadata
+from .exported import exported_detector, read_export
 from .runtimes import RUNTIMES
 
 _UNMEASURED_THRESHOLD = 0.3
@@ -43,10 +43,10 @@ def load_export(path: Path, opts: Sequence[Any] = (), runtime: str | None = None
     """As `load_model`, for an export of any name."""
     if runtime not in (None, *RUNTIMES):
         raise ConfigError(f"the runtime must be {' or '.join(RUNTIMES)}, not {runtime!r}")
-    contents = read_metadata(path)
+    model, contents = read_export(path)
     cfg = build_config(contents["config"] | parse_overrides(opts))
     cfg.MODEL.WEIGHTS = str(path)
-    detector = exported_detector(path, contents, cfg, runtime or "openvino")
+    detector = exported_detector(model, contents, cfg, runtime or "openvino")
     return LoadedModel(cfg, detector, _threshold(contents))
 
 
