@@ -108,7 +108,7 @@ def scene(model: Path, peer: Path, folder: Path, work: Path) -> None:
     sliced = AutoDetectionModel.from_pretrained(
         "ultralytics", model=load_yolo(peer), image_size=1024
     )
-    windows: dict[str, float] = {"slice_height": 1024, "slice_width": 1024}
+    windows: dict[str, Any] = {"slice_height": 1024, "slice_width": 1024}
     windows |= dict.fromkeys(("overlap_height_ratio", "overlap_width_ratio"), 200 / 1024)
     counts, opts = [], [*UNSCALED, "ORIENT.WINDOW.SIZE", 1024, "ORIENT.WINDOW.OVERLAP", 200]
     a = milliseconds(lambda: counts.append(len(d2_orient.predict(model, path, opts=opts)[0])), 1, 0)
