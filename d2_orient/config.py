@@ -31,6 +31,7 @@ _C.WINDOW.OVERLAP = 200  # the least px that neighbouring windows share; -1 lear
 
 _C.AUGMENT = CfgNode()
 _C.AUGMENT.CROP = 1024  # side of a training window, px; 0 fits it and INPUT.SCALE to the labels
+_C.AUGMENT.LEAST_CROP = 192  # a fitted CROP lies between this and twice this, px
 _C.AUGMENT.SCALES = (1.0,)  # a window is cut at one of these scales
 _C.AUGMENT.JITTER = (1.0, 1.0)  # and a further factor from this range
 _C.AUGMENT.FLIP = True  # flips and quarter turns
@@ -41,6 +42,7 @@ _C.AUGMENT.COLOR = 0.0  # strength of the gain, gamma and tint jitter
 _C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of four crops
 _C.AUGMENT.ON_OBJECT = 0.5  # chance that a crop is placed on an object rather than anywhere
 _C.AUGMENT.BALANCE = False  # favour rare classes and crowds; give long objects windows that fit
+_C.AUGMENT.BUSY = False  # draw each crop twice and keep the more cluttered, for harder background
 _C.AUGMENT.MIN_VISIBLE = 0.7  # an object with less of its area in the crop is ignored
 
 _C.BACKBONE = CfgNode()

@@ -53,6 +53,7 @@ _RULES: dict[str, _Rule] = {
     "ORIENT.WINDOW.SIZE": _NOT_NEGATIVE,
     "ORIENT.WINDOW.OVERLAP": ("0 or more, or -1", lambda value: value >= -1),
     "ORIENT.AUGMENT.CROP": ("64 or more, or 0", lambda value: value >= 64 or value == 0),
+    "ORIENT.AUGMENT.LEAST_CROP": ("64 or more", lambda value: value >= 64),
     "ORIENT.AUGMENT.SCALES": _FACTORS,
     "ORIENT.AUGMENT.JITTER": (
         "two positive numbers",

@@ -16,7 +16,6 @@ from .summary import boxes_of
 logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN = [123.675, 116.28, 103.53]
-SMALLEST_CROP, _LARGEST_CROP = 192, 384
 _LONG_PERCENTILE, _THIN_PERCENTILE = 97, 10
 _FILL = 0.85  # of a crop's side, by a long object
 _THINNEST = 8.0  # px that a thin object keeps
@@ -82,11 +81,12 @@ def _long_and_thin(sides: np.ndarray) -> tuple[float, float]:
 def _fit_crop(cfg: CfgNode, sides: np.ndarray) -> None:
     """Shrink until long objects fit the smallest crop, or thin ones would vanish; then widen it."""
     keys, (long, thin) = cfg.ORIENT, _long_and_thin(sides)
+    least = keys.AUGMENT.LEAST_CROP
     if not keys.INPUT.SCALE:
-        scale = max(min(1.0, _FILL * SMALLEST_CROP / long), min(_THINNEST / thin, 1.0))
+        scale = max(min(1.0, _FILL * least / long), min(_THINNEST / thin, 1.0))
         keys.INPUT.SCALE = 1.0 if scale > 0.85 else float(f"{scale:.2g}")
         long *= keys.INPUT.SCALE
-    keys.AUGMENT.CROP = int(np.clip(32 * round(long / _FILL / 32), SMALLEST_CROP, _LARGEST_CROP))
+    keys.AUGMENT.CROP = int(np.clip(32 * round(long / _FILL / 32), least, 2 * least))
     logger.info("From the labels: scale %g, crops of %d px", keys.INPUT.SCALE, keys.AUGMENT.CROP)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,10 +15,9 @@ from ..errors import ImageError
 from ..tiling import Resize
 from .augmentation import Augmentation
 from .catalog import classes_of_all
-from .fitting import SMALLEST_CROP
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
-from .sampling import CropSampler
+from .sampling import CropSampler, clutter
 from .splits import labelled_scenes
 
 Sample = dict[str, Any]  # one input of a model
@@ -26,6 +25,16 @@ Tile = tuple[int, int, int, int]  # x0, y0, x1, y1 of one crop in a window
 
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
 _TRIES = 50  # for a scene whose image can be read
+
+
+class _Crop(NamedTuple):
+    """What fills one tile, and the labels that it may show, in the window's frame."""
+
+    pixels: np.ndarray
+    quads: np.ndarray
+    classes: np.ndarray
+    difficult: np.ndarray
+    label: int | None  # the class of the object that it was placed on
 
 
 class RotatedDatasetMapper:
@@ -49,6 +58,7 @@ class RotatedDatasetMapper:
         scenes: Sequence[Scene] = (),
         mosaic: float = 0.0,
         balance: bool = False,
+        busy: bool = False,
         min_visible: float = 0.7,
         upright_classes: Sequence[int] = (),
         bands: Bands | None = None,
@@ -60,6 +70,7 @@ class RotatedDatasetMapper:
         self.augmentation = augmentation or Augmentation()
         self.scenes = scenes
         self.mosaic = mosaic
+        self.busy = busy
         self.min_visible = min_visible
         self.upright_classes = np.array(upright_classes, np.int64)
         self.bands = bands or Bands()
@@ -85,7 +96,7 @@ class RotatedDatasetMapper:
         upright = {name.casefold() for name in keys.UPRIGHT_CLASSES}
         return {
             "is_train": True,
-            "crop": keys.CROP or SMALLEST_CROP,
+            "crop": keys.CROP or keys.LEAST_CROP,
             "augmentation": Augmentation(
                 scales=tuple(keys.SCALES),
                 resize=Resize.from_config(cfg),
@@ -99,6 +110,7 @@ class RotatedDatasetMapper:
             "scenes": scenes,
             "mosaic": keys.MOSAIC,
             "balance": keys.BALANCE,
+            "busy": keys.BUSY,
             "min_visible": keys.MIN_VISIBLE,
             "upright_classes": [i for i, name in enumerate(classes) if name.casefold() in upright],
             "bands": Bands.from_config(cfg),
@@ -127,10 +139,15 @@ class RotatedDatasetMapper:
         parts = []
         for slot, rng in enumerate(rngs):
             for number, tile in enumerate(self._tiles(rng)):
-                quads, classes, difficult = self._paste(
-                    canvases[slot], tile, rng, None if number else first
-                )
-                parts.append((quads, classes, difficult, np.full((len(quads), 5), (*tile, slot))))
+                x0, y0, x1, y1 = tile
+                scene = None if number else first
+                crop = self._cut(tile, rng, scene, rng.random() < self.augmentation.on_object)
+                if self.busy:  # of the same class, or those of plain surroundings would grow rare
+                    rival = self._cut(tile, rng, scene, crop.label is not None, crop.label)
+                    crop = max(crop, rival, key=lambda own: clutter(own.pixels))
+                canvases[slot, y0:y1, x0:x1] = crop.pixels
+                place = np.full((len(crop.quads), 5), (*tile, slot))
+                parts.append((crop.quads, crop.classes, crop.difficult, place))
         quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
         tiles, slots = places[:, :4], places[:, 4]
         boxes = geometry.polygons_to_boxes(torch.from_numpy(quads).float()).numpy()
@@ -161,19 +178,23 @@ class RotatedDatasetMapper:
         x, y = (int(side * share) for share in rng.uniform(0.3, 0.7, 2))
         return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
-    def _paste(
-        self, canvas: np.ndarray, tile: Tile, rng: np.random.Generator, scene: Scene | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Fill one tile with a crop. Returns the quads, classes and flags of what it may show."""
+    def _cut(
+        self,
+        tile: Tile,
+        rng: np.random.Generator,
+        scene: Scene | None,
+        on_object: bool,
+        label: int | None = None,
+    ) -> _Crop:
+        """A crop of `scene` or of any. If `on_object`, one of class `label` where that is given."""
         x0, y0, x1, y1 = tile
         size = np.array([x1 - x0, y1 - y0])
-        on_object = rng.random() < self.augmentation.on_object
         for tries_left in reversed(range(1 if scene else _TRIES)):
             if scene:
-                count = len(scene.quads) * on_object
-                shown, chosen = scene, int(rng.integers(count)) if count else None
+                fit = np.flatnonzero(((scene.classes == label) | (label is None)) & on_object)
+                shown, chosen = scene, int(rng.choice(fit)) if len(fit) else None
             else:
-                shown, chosen = self.sampler.draw(rng, on_object, x1 - x0 < self.crop)
+                shown, chosen = self.sampler.draw(rng, on_object, x1 - x0 < self.crop, label)
             warp = self.augmentation.warp(shown, size, chosen, rng)
             tones = self.augmentation.tones(self.bands, rng)
             try:
@@ -183,10 +204,13 @@ class RotatedDatasetMapper:
                 self._unreadable.setdefault(shown.image, str(error))
                 if not tries_left:
                     raise
-        canvas[y0:y1, x0:x1], scene = pixels, shown
+        scene = shown
         quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
         near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
-        return quads[near] + (x0, y0), scene.classes[near], scene.difficult[near]
+        label = None if chosen is None else int(scene.classes[chosen])
+        return _Crop(
+            pixels, quads[near] + (x0, y0), scene.classes[near], scene.difficult[near], label
+        )
 
     def _visible(self, quads: np.ndarray, tiles: np.ndarray) -> np.ndarray:
         start, end = tiles[:, :2], tiles[:, 2:]

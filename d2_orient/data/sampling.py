@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from ..tiling import Resize
@@ -19,25 +20,38 @@ class CropSampler:
         self._by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
         # A crowded scene gets more crops, but less than in proportion: each holds several objects.
         weights = in_mosaic = np.repeat(counts, counts) ** (-0.15 if balance else -0.5)
+        classes = np.concatenate([np.empty(0, int), *(scene.classes for scene in scenes)])
         if balance and len(weights):
-            classes = np.concatenate([scene.classes for scene in scenes])
             weights = weights * np.bincount(classes, weights)[classes] ** -0.5
             shares = np.concatenate([_extents(scene, resize) for scene in scenes]) / crop
             # A part of a mosaic is about half as wide as a window, and would cut a long object off.
             in_mosaic = weights * np.where(shares > 0.6, 0.2, 1)
             weights = weights * np.where(shares > 1.3, 0.2, shares.clip(0.2, 0.8)) ** 2
-        self._by_object = {False: weights.cumsum(), True: in_mosaic.cumsum()}
+        self._order = classes.argsort(kind="stable")
+        self._classes = classes[self._order]
+        self._by_object = [np.append(0, own[self._order].cumsum()) for own in (weights, in_mosaic)]
 
     def draw(
-        self, rng: np.random.Generator, on_object: bool, in_mosaic: bool
+        self, rng: np.random.Generator, on_object: bool, in_mosaic: bool, label: int | None = None
     ) -> tuple[Scene, int | None]:
-        """A scene and, if the crop is to be `on_object` and there are any, one of its objects."""
+        """A scene and, if the crop is to be `on_object` and there are any, one of its objects.
+
+        With a `label`, that object is of this class.
+        """
         totals = self._by_object[in_mosaic]
-        if not (on_object and len(totals)):
+        if not (on_object and len(self._order)):
             return self.scenes[self._by_area.searchsorted(rng.random() * self._by_area[-1])], None
-        chosen = totals.searchsorted(rng.random() * totals[-1])
+        span = [0, -1] if label is None else self._classes.searchsorted([label, label + 1])
+        chosen = self._order[totals.searchsorted(rng.uniform(*totals[span]), "right") - 1]
         owner = self._ends.searchsorted(chosen, "right")
         return self.scenes[owner], int(chosen - self._ends[owner] + len(self.scenes[owner].quads))
+
+
+def clutter(pixels: np.ndarray) -> float:
+    """How much structure ``[H, W, bands]`` pixels show. Blocks of 4 px average out their noise."""
+    band = pixels[..., pixels.shape[2] // 2].astype(np.float32)
+    blocks = cv2.resize(band, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    return sum(float(abs(lines[2:] - lines[:-2]).mean()) for lines in (blocks, blocks.T))
 
 
 def _extents(scene: Scene, resize: Resize) -> np.ndarray:

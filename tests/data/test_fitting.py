@@ -27,6 +27,8 @@ def scene(path, sides, classes=0):
         ([(544, 100), (40, 16)], [], (0.5, 320)),  # the thin ones must not vanish
         ([(544, 100)], ["ORIENT.INPUT.SCALE", 1], (1, 384)),
         ([(544, 100)], ["ORIENT.AUGMENT.CROP", 256], (1, 256)),
+        ([(544, 100)], ["ORIENT.AUGMENT.LEAST_CROP", 256], (0.4, 256)),
+        ([(900, 100), (40, 8)], ["ORIENT.AUGMENT.LEAST_CROP", 256], (1, 512)),
     ],
 )
 def test_scale_and_crop_follow_the_labels_unless_they_are_set(tmp_path, sides, opts, expected):
@@ -73,3 +75,11 @@ def test_balanced_crops_favour_rare_classes_and_give_long_objects_room(tmp_path)
     assert part[0] / part[1] == pytest.approx(4, rel=0.15)  # and not 16
     assert whole[2] > whole[0] > whole[1]
     assert part[2] < part[1] / 3
+
+
+def test_a_draw_can_be_held_to_one_class(tmp_path):
+    scenes = [scene(tmp_path, [(20, 9)] * 3, labels) for labels in ([2, 0, 2], [0, 2, 5])]
+    sampler, rng = CropSampler(scenes, Resize(), 192, balance=True), np.random.default_rng(0)
+    for label, expected in (0, {(0, 1), (1, 0)}), (2, {(0, 0), (0, 2), (1, 1)}), (5, {(1, 2)}):
+        draws = (sampler.draw(rng, True, False, label) for _ in range(60))
+        assert {(int(shown is scenes[1]), chosen) for shown, chosen in draws} == expected

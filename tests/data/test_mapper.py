@@ -1,3 +1,5 @@
+import dataclasses
+
 import cv2
 import numpy as np
 import pytest
@@ -60,6 +62,27 @@ def test_no_object_is_left_as_background_in_a_mosaic(tmp_path):
         solid = cv2.erode(window["image"][0].numpy(), np.ones((3, 3))) > 128  # less slivers
         assert explained[solid].all()
     assert cut
+
+
+def test_busy_crops_favour_clutter_but_no_class(tmp_path):
+    calm = painted(tmp_path / "calm.png", [(200, 150, 20, 8, 0)])
+    stripes = np.arange(400)[None, :, None] // 8 % 2 * np.full((300, 1, 3), 255)
+    cluttered = dataclasses.replace(
+        calm, image=write_image(tmp_path / "b.png", stripes.astype("u1"))
+    )
+
+    def share_cluttered(label, busy):
+        scenes = [calm, dataclasses.replace(cluttered, classes=np.array([label]))]
+        options = {"crop": 64, "augmentation": Augmentation(on_object=1), "busy": busy}
+        mapper = RotatedDatasetMapper(True, scenes=scenes, **options)
+        made = mapper.windows([np.random.default_rng(seed) for seed in range(400)])
+        shown = np.array([window["image"].float().mean() > 60 for window in made])
+        assert [w["instances"].gt_classes.item() for w in made] == (label * shown).tolist()
+        return shown.mean()
+
+    assert share_cluttered(0, busy=False) == pytest.approx(0.5, abs=0.07)
+    assert share_cluttered(0, busy=True) == pytest.approx(0.75, abs=0.07)
+    assert share_cluttered(1, busy=True) == pytest.approx(0.5, abs=0.07)
 
 
 def test_a_box_over_two_edges_keeps_its_angle_and_one_mostly_outside_is_ignored(tmp_path):

@@ -111,6 +111,13 @@ def test_a_span_gives_a_tiny_object_the_cells_around_it():
     assert sorted(cells) == [[15, 15], [15, 16], [16, 15], [16, 16]]
 
 
+@pytest.mark.parametrize(
+    ("head", "spans"), [("CompactSurroundHead", True), ("SurroundHead", False)]
+)
+def test_only_a_head_that_can_centre_gets_a_span(head, spans):
+    assert bool(small_model("surround_nano", "ORIENT.HEAD.NAME", head).matcher.span) == spans
+
+
 def test_a_centred_cell_describes_a_box_that_it_lies_outside():
     shape = torch.tensor([1.5, -1, math.log(0.5), math.log(2), 0, 0])
     outputs = constant_outputs(shape)._replace(centred=True)

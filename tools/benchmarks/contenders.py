@@ -145,6 +145,7 @@ def mmrotate(config: str) -> Contender:
 
 CONTENDERS: dict[str, Callable[[], Contender]] = {
     "`surround_nano`": partial(ours, "surround_nano"),
+    "`surround_small`": partial(ours, "surround_small"),
     "Ultralytics YOLO26n-OBB": ultralytics,
     "oriented-det RTMDet-tiny": oriented_det,
     "MMRotate RTMDet-R-tiny": partial(mmrotate, "rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"),

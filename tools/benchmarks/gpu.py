@@ -57,6 +57,18 @@ def images_a_second(config: str, precision: str, repeats: int) -> list[float]:
         return [1000 * images / milliseconds(call, repeats, 3) for images, call in calls]
 
 
+def train_and_sample(config: str) -> None:
+    """Train on generated scenes, and print the GPU's utilisation."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_dataset(Path(folder, "data"), {"train": 32}, 1024)
+        (name,) = d2_orient.register_dataset("bench", Path(folder, "data"))
+        opts = ["DATASETS.TRAIN", name, "DATASETS.TEST", (), "SOLVER.MAX_ITER", _STEPS]
+        opts += ["ORIENT.BACKBONE.PRETRAINED", False, "OUTPUT_DIR", Path(folder, "run")]
+        trainer = d2_orient.Trainer(d2_orient.load_config(config, opts=opts))
+        trainer.register_hooks([Utilisation()])
+        trainer.train()
+
+
 def main() -> None:
     """Print the figures. The weights are random, so no box reaches NMS."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -68,14 +80,7 @@ def main() -> None:
         print(f"| {precision} | {' | '.join(cells)} |", flush=True)
     if not torch.cuda.is_available():
         raise SystemExit("those figures are the CPU's, and the rest needs a GPU")
-    with tempfile.TemporaryDirectory() as folder:
-        write_dataset(Path(folder, "data"), {"train": 32}, 1024)
-        (name,) = d2_orient.register_dataset("bench", Path(folder, "data"))
-        opts = ["DATASETS.TRAIN", name, "DATASETS.TEST", (), "SOLVER.MAX_ITER", _STEPS]
-        opts += ["ORIENT.BACKBONE.PRETRAINED", False, "OUTPUT_DIR", Path(folder, "run")]
-        trainer = d2_orient.Trainer(d2_orient.load_config(config, opts=opts))
-        trainer.register_hooks([Utilisation()])
-        trainer.train()
+    train_and_sample(config)
 
 
 if __name__ == "__main__":

@@ -108,6 +108,7 @@ class CompactSurroundHead(nn.Module):
     """The same four branches from one shared hidden layer, without attention."""
 
     detector = "SurroundNet"
+    can_centre = True  # it heeds ORIENT.HEAD.CENTRED
 
     @configurable
     def __init__(

@@ -7,7 +7,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
 from ... import geometry
-from ..registry import MATCHER_REGISTRY
+from ..registry import HEAD_REGISTRY, MATCHER_REGISTRY, lookup
 from ..targets import Targets, cells_around, winners
 
 _SPAN = 2.2
@@ -90,8 +90,8 @@ class EllipseMatcher:
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         """Only a centred head gets a span: four distances cannot describe a box from outside."""
-        head = cfg.ORIENT.HEAD
-        centred = head.CENTRED and head.NAME == "CompactSurroundHead"
+        head = lookup(HEAD_REGISTRY, cfg.ORIENT.HEAD.NAME, "ORIENT.HEAD.NAME")
+        centred = cfg.ORIENT.HEAD.CENTRED and getattr(head, "can_centre", False)
         return {"cells": cfg.ORIENT.MATCHER.CELLS, "span": _SPAN * centred}
 
     def __call__(self, targets: Targets, stride: int, height: int, width: int) -> Positives:
