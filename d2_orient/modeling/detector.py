@@ -262,10 +262,8 @@ class OrientedDetector(nn.Module):
             side = max(64, self.backbone.size_divisibility)
             probe = torch.linspace(0, 999, images.shape[1] * side**2, device=self.device)
             probe = probe.sin().view(1, -1, side, side)
-            float32_cpu = images.is_cpu and not hardware.uses_bf16(self.device, self.precision)
-            self._inference = InferenceCopy(
-                nn.Sequential(self.backbone, self.head), probe, float32_cpu
-            )
+            bf16 = hardware.uses_bf16(self.device, self.precision)
+            self._inference = InferenceCopy(nn.Sequential(self.backbone, self.head), probe, bf16)
         with hardware.autocast(self.device, self.precision):
             return self._inference.network(images)
 

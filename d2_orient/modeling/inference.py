@@ -20,22 +20,26 @@ Call = tuple[nn.Module, Tensor, Tensor]  # a layer, its input and its output
 class InferenceCopy:
     """Computes what `network` does in evaluation, for as long as it is `current`."""
 
-    def __init__(self, network: nn.Module, probe: Tensor, float32_cpu: bool) -> None:
-        """`probe` is a small input, which shows how the layers are connected."""
+    def __init__(self, network: nn.Module, probe: Tensor, bf16: bool) -> None:
+        """`probe` is a small input, which shows how the layers are connected.
+
+        With `bf16`, the copy must run under autocast.
+        """
         self._sources = [t for t in network.state_dict().values() if not t.is_inference()]
         self._edits = self._count_edits()
         self.network = copy.deepcopy(network)
         expected = _fold_norms(self.network, probe)
         if not _alike(self.network(probe), expected):  # a convolution also fed something else
             self.network = copy.deepcopy(network)
-        if not float32_cpu:
+        if not probe.is_cpu:
             return
-        for layer in self.network.modules():
+        for layer in () if bf16 else self.network.modules():
             if isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
                 # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
                 layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
-        if torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported():
-            _fold_relus(self.network, probe)
+        native = torch.cpu._is_avx512_bf16_supported() if bf16 else torch.cpu._is_avx2_supported()
+        if native and torch.backends.mkldnn.is_available():
+            _fold_relus(self.network, probe, torch.bfloat16 if bf16 else torch.float32)
 
     @property
     def current(self) -> bool:
@@ -58,7 +62,7 @@ def _trace(
     return calls, output
 
 
-def _fold_relus(network: nn.Module, probe: Tensor) -> None:
+def _fold_relus(network: nn.Module, probe: Tensor, dtype: torch.dtype) -> None:
     """Have oneDNN apply each in-place ReLU as it writes the convolution before it."""
     layers = [m for m in network.modules() if type(m) in (nn.Conv2d, nn.ReLU)]
     with torch.inference_mode(False), torch.no_grad():  # so that tensors count their edits
@@ -74,14 +78,14 @@ def _fold_relus(network: nn.Module, probe: Tensor) -> None:
             and taken is made
             and made._version == 1  # only the ReLU has written to it: no shortcut was added
         ):
-            vars(conv)["forward"] = functools.partial(_conv_relu, conv)
+            vars(conv)["forward"] = functools.partial(_conv_relu, conv.to(dtype))
             vars(relu)["forward"] = nn.Identity().forward
 
 
 def _conv_relu(conv: nn.Conv2d, x: Tensor) -> Tensor:
     shape = conv.padding, conv.stride, conv.dilation, conv.groups
     return torch.ops.mkldnn._convolution_pointwise(
-        x, conv.weight, conv.bias, *shape, "relu", [], ""
+        x.to(conv.weight.dtype), conv.weight, conv.bias, *shape, "relu", [], ""
     )
 
 

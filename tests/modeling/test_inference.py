@@ -49,6 +49,18 @@ def test_the_copy_computes_what_the_network_does(name, opts):
     assert not any(isinstance(layer.forward, WinogradConv) for layer in model.modules())
 
 
+@pytest.mark.parametrize("name", SMALL_MODELS)
+@torch.no_grad()
+def test_the_copy_in_bf16_is_close_to_the_network_and_leaves_it_in_float32(name):
+    model, images = small_model(name, "ORIENT.PRECISION", "bf16").eval(), torch.randn(1, 3, 64, 64)
+    expected, found = model.network(images), model._infer(images)
+    for a, b in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        if isinstance(a, torch.Tensor):
+            assert a.dtype == b.dtype
+            assert torch.dist(a, b) <= 0.03 * b.float().norm()
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+
+
 @torch.no_grad()
 def test_a_convolution_with_two_users_is_not_folded():
     class Fork(nn.Sequential):
@@ -58,7 +70,7 @@ def test_a_convolution_with_two_users_is_not_folded():
 
     network, probe = Fork(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)).eval(), torch.randn(1, 3, 8, 8)
     network[1].weight.fill_(3)
-    assert torch.equal(InferenceCopy(network, probe, False).network(probe), network(probe))
+    assert torch.equal(InferenceCopy(network, probe, bf16=False).network(probe), network(probe))
 
 
 @torch.no_grad()
@@ -70,7 +82,8 @@ def test_predictions_follow_edited_weights():
     assert len(model(inputs)[0]["instances"]) > 0
 
 
-def test_relus_are_folded_but_not_over_a_shortcut():
+@pytest.mark.parametrize("bf16", [False, True])
+def test_relus_are_folded_but_not_over_a_shortcut(bf16):
     class Block(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -82,6 +95,7 @@ def test_relus_are_folded_but_not_over_a_shortcut():
 
     block, images = Block().requires_grad_(False), torch.randn(1, 3, 9, 9)
     with torch.inference_mode():
-        folded = InferenceCopy(block, images.clone(), float32_cpu=True).network
-    torch.testing.assert_close(folded(images), block(images))
+        folded = InferenceCopy(block, images.clone(), bf16).network
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        torch.testing.assert_close(folded(images), block(images))
     assert "forward" not in vars(folded.second)

@@ -45,6 +45,8 @@ def our_forms(model: Path, typical: list[Scene], work: Path, bf16: bool) -> Iter
     yield "PyTorch", form(model)
     if bf16:
         yield "PyTorch, bf16", form(model, "bf16")
+        yield "OpenVINO, bf16", form(plain, "bf16", "openvino")
+        yield "OpenVINO, int8 and bf16", form(int8, "bf16", "openvino")
     for path, suffix in (plain, ""), (int8, ", int8"):
         yield f"ONNX Runtime{suffix}", form(path, runtime="onnxruntime")
         yield f"OpenVINO{suffix}", form(path, runtime="openvino")

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+_SETTLE = 0.1  # s; a runtime's idle threads spin for a while, on the cores that the next one needs
+
 
 def now() -> float:
     """The time, once any GPU has caught up."""
@@ -43,5 +45,6 @@ def in_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str
     times: dict[str, list[float]] = {name: [] for name in calls}
     for number in range(rounds):
         for name, call in calls.items():
+            time.sleep(_SETTLE)
             times[name].append(milliseconds(call, 1, warm_up=1 + (number == 0)))
     return {name: statistics.median(values) for name, values in times.items()}

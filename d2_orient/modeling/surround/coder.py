@@ -51,8 +51,10 @@ def branch_ious(bounds: Tensor, ratios: Tensor, boxes: Tensor) -> Tensor:
 def fit_rectangles(shapes: Tensor) -> Tensor:
     """``Tensor[N, 4, 2]`` parallelograms -> boxes with the same centre, longer edge and area."""
     first, second = shapes[:, 1] - shapes[:, 0], shapes[:, 2] - shapes[:, 1]
-    edge = torch.where((first.norm(dim=1) >= second.norm(dim=1))[:, None], first, second)
-    length = edge.norm(dim=1)
-    breadth = geometry.signed_area(shapes).abs() / length.clamp(min=1e-12)
-    angle = torch.rad2deg(torch.atan2(-edge[:, 1], edge[:, 0]))
-    return geometry.canonical(torch.column_stack([shapes.mean(1), length, breadth, angle]))
+    (x1, y1), (x2, y2) = first.T.contiguous(), second.T.contiguous()
+    longer = x1.hypot(y1) >= x2.hypot(y2)
+    x, y = x1.where(longer, x2), y1.where(longer, y2)
+    length = x.hypot(y)
+    breadth = (x1 * y2 - y1 * x2).abs() / length.clamp(min=1e-12)
+    centres, angle = (shapes[:, 0] + shapes[:, 2]) / 2, torch.rad2deg(torch.atan2(-y, x))
+    return geometry.canonical(torch.column_stack([centres, length, breadth, angle]))
