@@ -189,7 +189,10 @@ class OrientedDetector(nn.Module):
 
     def network(self, images: Tensor) -> Any:
         """The head's dense outputs for a `batch`."""
-        with hardware.autocast(self.device, self.precision):
+        strides = [shape.stride for shape in self.backbone.output_shape().values()]
+        # In bf16, oneDNN gives a strided kernel wrong gradients over a map of one column.
+        narrow = images.is_cpu and 2 * images.shape[3] <= max(strides)
+        with hardware.autocast(self.device, "float32" if narrow else self.precision):
             return self.head(self.backbone(images))
 
     def targets(self, batched_inputs: list[dict[str, Any]], images: Tensor) -> Targets:

@@ -56,11 +56,21 @@ def test_bf16_trains_and_predicts(name, device):
     model = small_model(
         name, "ORIENT.PRECISION", "bf16", "ORIENT.TEST.SCORE_THRESHOLD", 0, device=device
     )
-    assert_finite_step(model, [sample([(20, 20, 30, 10, 20)], 64, 64)] * 2)
+    assert_finite_step(model, [sample([(20, 20, 30, 10, 20)], 96, 96)] * 2)
     boxes = model.eval()([sample([], 40, 30)])[0]["instances"].pred_boxes.tensor
     assert (boxes.dtype, boxes.device.type) == (torch.float32, device)
     assert len(boxes)
     assert boxes.isfinite().all()
+
+
+def test_a_level_of_one_column_gets_the_right_gradients():
+    gradients, batch = [], [sample([(20, 20, 30, 10, 20)], 128, 64)] * 2
+    for precision in "float32", "bf16":
+        torch.manual_seed(0)
+        model = small_model("soba_R50", "ORIENT.PRECISION", precision)
+        sum(model(batch).values()).backward()
+        gradients.append(model.backbone.pyramid.top_block.p7.weight.grad)
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)
@@ -68,9 +78,7 @@ def test_an_empty_batch_under_ddp(name):
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
         model = DistributedDataParallel(small_model(name))
-        for _ in range(
-            2
-        ):  # the second step is the one that finds parameters left without a gradient
+        for _ in range(2):  # the second step finds parameters left without a gradient
             assert_finite_step(model, BATCHES["no objects"]())
     finally:
         dist.destroy_process_group()

@@ -52,7 +52,7 @@ def test_the_copy_computes_what_the_network_does(name, opts):
 @pytest.mark.parametrize("name", SMALL_MODELS)
 @torch.no_grad()
 def test_the_copy_in_bf16_is_close_to_the_network_and_leaves_it_in_float32(name):
-    model, images = small_model(name, "ORIENT.PRECISION", "bf16").eval(), torch.randn(1, 3, 64, 64)
+    model, images = small_model(name, "ORIENT.PRECISION", "bf16").eval(), torch.randn(1, 3, 96, 96)
     expected, found = model.network(images), model._infer(images)
     for a, b in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         if isinstance(a, torch.Tensor):
