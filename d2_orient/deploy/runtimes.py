@@ -38,15 +38,17 @@ def _openvino_core() -> Any:
 
 def _openvino(model: bytes, precision: str) -> Session:
     core = _openvino_core()
+    graph = core.read_model(model)
+    if precision == "auto" and any(op.get_type_name() == "GridSample" for op in graph.get_ops()):
+        precision = "float32"  # in bf16, OpenVINO also rounds the places where it samples
+    bf16 = hardware.uses_bf16(torch.device("cpu"), precision)
     settings = {
-        "INFERENCE_PRECISION_HINT": "bf16"
-        if hardware.uses_bf16(torch.device("cpu"), precision)
-        else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
     }
-    compiled = core.compile_model(core.read_model(model), "CPU", settings)
+    compiled = core.compile_model(graph, "CPU", settings)
     request = compiled.create_infer_request()
 
     def run(batch: np.ndarray) -> dict[str, np.ndarray]:

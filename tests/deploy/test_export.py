@@ -51,12 +51,13 @@ def test_every_head_exports(name, tmp_path):
     checkpoint.write(path, cfg, build_model(cfg).state_dict())
     command("export", path, "--output", path.with_suffix(".onnx"))
     image = torch.randint(256, (3, 75, 110), dtype=torch.uint8)
-    opts = [*FLOAT32, "ORIENT.TEST.SCORE_THRESHOLD", 0, "ORIENT.TEST.NMS_THRESHOLD", 1]
+    opts = ["ORIENT.TEST.SCORE_THRESHOLD", 0, "ORIENT.TEST.NMS_THRESHOLD", 1]
+    exact = [] if name.startswith("soba") else FLOAT32  # SOBA-Net's exports avoid bf16 unasked
     ours, theirs = (
-        load_model(file, opts).detector([{"image": image}])[0]["instances"][:100]
-        for file in (path, path.with_suffix(".onnx"))
+        load_model(file, [*opts, *own]).detector([{"image": image}])[0]["instances"][:100]
+        for file, own in ((path, FLOAT32), (path.with_suffix(".onnx"), exact))
     )
-    torch.testing.assert_close(ours.scores, theirs.scores, atol=1e-4, rtol=0)
+    torch.testing.assert_close(ours.scores, theirs.scores, atol=0, rtol=1e-4)
 
 
 def test_int8_finds_what_float32_finds(exported, trained, generated, tmp_path):
