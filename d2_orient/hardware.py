@@ -39,6 +39,17 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keeps PyTorch off the other cores. Its idle threads spin, and crowd out another runtime's."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large freed blocks. Faulting in each feature map anew slows a network."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:

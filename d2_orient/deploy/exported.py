@@ -84,7 +84,9 @@ def exported_detector(
         batch[:, :, rows:] = batch[..., columns:] = (mean - centre)[:, None, None]
         for slot, window in zip(batch, windows, strict=True):
             for band, plane in enumerate(cv2.split(window)):
-                np.subtract(plane, centre[band], out=slot[band, :rows, :columns])
+                # A subtraction, which this call makes three times as fast as NumPy on bytes.
+                into = slot[band, :rows, :columns]
+                cv2.addWeighted(plane, 1, plane, 0, -float(centre[band]), into, cv2.CV_32F)
         tensors = {name: torch.from_numpy(values) for name, values in session(batch).items()}
         return detector.from_tensors(tensors, contents["layout"], height, width)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -166,7 +167,7 @@ class OrientedDetector(nn.Module):
             Subject(self._pixels(sample["image"]), sample.get("pixel_size"), sample.get("progress"))
             for sample in batched_inputs
         ]
-        with torch.no_grad():
+        with torch.no_grad(), hardware.one_thread() if self.runtime else nullcontext():
             results = self.search.run(subjects, self._detect, self.batch_pixels)
         return [
             {"instances": self._instances(sample, *subject.size, *result)}

@@ -36,6 +36,25 @@ def test_an_export_finds_what_its_checkpoint_finds(exported, trained, generated,
         np.testing.assert_allclose(a.corners, b.corners, atol=0.01)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (4, 1), (1, 4), (33, 50)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_an_export_sees_the_pixels_that_its_checkpoint_sees(exported, trained, size, dtype):
+    window = np.random.default_rng(0).integers(256, size=(*size, 3)).astype(dtype)
+    ours = load_model(trained / "model_final.pth", FLOAT32).detector
+    with torch.no_grad():
+        expected = ours.network(ours.batch([torch.from_numpy(window).permute(2, 0, 1)]))
+    found = load_model(exported, FLOAT32).detector.runtime([window])
+    torch.testing.assert_close(found.heat, expected.heat, atol=1e-3, rtol=0)
+
+
+def test_an_export_keeps_pytorch_to_one_thread_only_while_it_runs(exported):
+    seen, threads = [], torch.get_num_threads()
+    image = torch.randint(256, (3, 64, 64), dtype=torch.uint8)
+    sample = {"image": image, "progress": lambda _: seen.append(torch.get_num_threads())}
+    load_model(exported).detector([sample])
+    assert (seen, torch.get_num_threads()) == ([1], threads)
+
+
 def test_an_export_is_one_file_that_describes_itself(exported):
     assert list(exported.parent.iterdir()) == [exported]
     (image,) = onnx.load(exported).graph.input

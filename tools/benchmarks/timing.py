@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-_SETTLE = 0.1  # s; a runtime's idle threads spin for a while, on the cores that the next one needs
+_SETTLE = 0.25  # s; OpenMP's idle threads spin for 0.2, on the cores that the next call needs
 
 
 def now() -> float:
