@@ -99,8 +99,11 @@ def pairwise_iou(p: np.ndarray, q: np.ndarray, out: np.ndarray) -> None:
                 out[i, j] = row[j] if near[j] else 0.0
         else:
             for j in range(count):
+                if not touching:  # also keeps AVX-512 from computing every pair under a mask
+                    break
                 if near[j]:
                     out[i, j] = _iou(p, i, q, j)
+                    touching -= 1
 
 
 def sparse_iou(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, ...]:
