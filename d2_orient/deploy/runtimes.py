@@ -40,7 +40,7 @@ def _openvino(model: bytes, precision: str) -> Session:
     core = _openvino_core()
     graph = core.read_model(model)
     if precision == "auto" and any(op.get_type_name() == "GridSample" for op in graph.get_ops()):
-        precision = "float32"  # in bf16, OpenVINO also rounds the places where it samples
+        precision = "float32"  # in bf16, such a graph's errors grow across the window
     bf16 = hardware.uses_bf16(torch.device("cpu"), precision)
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",

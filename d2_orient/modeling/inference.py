@@ -33,8 +33,8 @@ class InferenceCopy:
             self.network = copy.deepcopy(network)
         if not probe.is_cpu:
             return
-        for layer in () if bf16 else self.network.modules():
-            if isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
+        for layer in self.network.modules():
+            if not bf16 and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
                 # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
                 layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
         native = torch.cpu._is_avx512_bf16_supported() if bf16 else torch.cpu._is_avx2_supported()
