@@ -32,32 +32,44 @@ def _rises(pair: Sequence[float]) -> bool:
 _SHARE: _Rule = ("between 0 and 1", lambda value: 0 <= value <= 1)
 _POSITIVE: _Rule = ("positive", lambda value: value > 0)
 _NOT_NEGATIVE: _Rule = ("0 or more", lambda value: value >= 0)
-_FACTORS: _Rule = ("positive numbers", lambda values: len(values) > 0 and min(values) > 0)
+_LEAST_SCALE, _MOST_SCALE = 0.005, 10
+_SCALES = f"from {_LEAST_SCALE} to {_MOST_SCALE}"
+
+
+def _are_scales(values: Sequence[float]) -> bool:
+    return len(values) > 0 and all(_LEAST_SCALE <= value <= _MOST_SCALE for value in values)
+
+
+def _side_from(least: int) -> _Rule:
+    return f"from {least} to 32768, or 0", lambda value: least <= value <= 32768 or value == 0
+
+
+_FACTORS: _Rule = (f"numbers {_SCALES}", _are_scales)
 _RULES: dict[str, _Rule] = {
     "SOLVER.IMS_PER_BATCH": _POSITIVE,
     "SOLVER.MAX_ITER": _NOT_NEGATIVE,
     "ORIENT.PRECISION": _one_of("auto", "bf16", "float32"),
     "ORIENT.DATA.HOLD_OUT": ("between 0 and 0.5", lambda value: 0 <= value <= 0.5),
     "ORIENT.DATA.LEVEL": ("1, 2 or 3", lambda value: value in (1, 2, 3)),
-    "ORIENT.INPUT.SCALE": _NOT_NEGATIVE,
+    "ORIENT.INPUT.SCALE": (f"{_SCALES}, or 0", lambda value: value == 0 or _are_scales([value])),
     "ORIENT.INPUT.BANDS": ("numbers from 1", lambda values: min(values, default=1) > 0),
     "ORIENT.INPUT.RANGE": ("two rising numbers", _rises),
     "ORIENT.INPUT.VALUE_RANGE": ("two rising numbers", lambda pair: not pair or _rises(pair)),
-    "ORIENT.INPUT.LONGER_SIDE": _NOT_NEGATIVE,
+    "ORIENT.INPUT.LONGER_SIDE": _side_from(32),
     "ORIENT.MATCHER.ALPHA": _POSITIVE,
     "ORIENT.MATCHER.IOU_THRESHOLDS": (
         "two rising numbers",
         lambda pair: len(pair) == 2 and 0 < pair[0] <= pair[1] <= 1,
     ),
     "ORIENT.LOSS.BETA": _POSITIVE,
-    "ORIENT.WINDOW.SIZE": _NOT_NEGATIVE,
+    "ORIENT.WINDOW.SIZE": _side_from(32),
     "ORIENT.WINDOW.OVERLAP": ("0 or more, or -1", lambda value: value >= -1),
-    "ORIENT.AUGMENT.CROP": ("64 or more, or 0", lambda value: value >= 64 or value == 0),
+    "ORIENT.AUGMENT.CROP": _side_from(64),
     "ORIENT.AUGMENT.LEAST_CROP": ("64 or more", lambda value: value >= 64),
     "ORIENT.AUGMENT.SCALES": _FACTORS,
     "ORIENT.AUGMENT.JITTER": (
-        "two positive numbers",
-        lambda pair: len(pair) == 2 and min(pair) > 0,
+        f"two numbers {_SCALES}",
+        lambda pair: len(pair) == 2 and _are_scales(pair),
     ),
     "ORIENT.AUGMENT.PLAIN": _SHARE,
     "ORIENT.AUGMENT.MIN_VISIBLE": _SHARE,
@@ -259,5 +271,14 @@ def _validate(cfg: CfgNode) -> None:
             raise ConfigError(f"{key} must be {wanted}, not {values[key]!r}")
     if len(cfg.MODEL.PIXEL_MEAN) == 3 and cfg.INPUT.FORMAT != "RGB":
         raise ConfigError(f"INPUT.FORMAT must be RGB, not {cfg.INPUT.FORMAT!r}")
-    if 0 < cfg.ORIENT.WINDOW.SIZE <= cfg.ORIENT.WINDOW.OVERLAP:
-        raise ConfigError("ORIENT.WINDOW.OVERLAP must be less than ORIENT.WINDOW.SIZE")
+    keys = cfg.ORIENT
+    if 0 < keys.WINDOW.SIZE * 0.8 < keys.WINDOW.OVERLAP:  # each pixel is then seen 25 times
+        raise ConfigError(
+            f"ORIENT.WINDOW.OVERLAP must be at most 80% of ORIENT.WINDOW.SIZE, "
+            f"not {keys.WINDOW.OVERLAP} of {keys.WINDOW.SIZE}"
+        )
+    if (keys.INPUT.SCALE or 1) * max(keys.TEST.SCALES) * max(keys.TEST.AUG_SCALES) > _MOST_SCALE:
+        raise ConfigError(
+            "ORIENT.INPUT.SCALE, ORIENT.TEST.SCALES and ORIENT.TEST.AUG_SCALES may together "
+            f"enlarge an image at most {_MOST_SCALE} times"
+        )

@@ -33,7 +33,7 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     if not keys.INPUT.DTYPE:
         _fit_bands(cfg, scenes)
     if not keys.INPUT.RESOLUTION:
-        sizes = [min(scene.pixel_size) for scene in scenes if scene.pixel_size]
+        sizes = [max(scene.pixel_size) for scene in scenes if scene.pixel_size]
         keys.INPUT.RESOLUTION = float(np.median(sizes)) if len(sizes) == len(scenes) else -1.0
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)

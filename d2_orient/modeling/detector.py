@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from .. import geometry, hardware
 from ..data.catalog import classes_of_all
+from ..data.rasters.bands import check_values
 from ..errors import ConfigError, DataError, WeightsError
 from ..loading import completed
 from ..tiling import Detections, Pixels, Search, Subject
@@ -50,6 +51,7 @@ class OrientedDetector(nn.Module):
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
         eight_bit: bool = True,
+        value_range: Sequence[float] = (0.0, 255.0),
         precision: str = "auto",
     ) -> None:
         super().__init__()
@@ -61,6 +63,7 @@ class OrientedDetector(nn.Module):
         self.classes = tuple(classes)
         self.search = search
         self.eight_bit = eight_bit
+        self.value_range = value_range
         self.precision = precision
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).float().view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(pixel_std).float().view(-1, 1, 1))
@@ -102,6 +105,7 @@ class OrientedDetector(nn.Module):
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "eight_bit": cfg.ORIENT.INPUT.DTYPE in ("", "uint8"),
+            "value_range": cfg.ORIENT.INPUT.RANGE,
             "precision": cfg.ORIENT.PRECISION,
         }
 
@@ -243,6 +247,9 @@ class OrientedDetector(nn.Module):
         if pixels.dtype == torch.uint8:
             return pixels.numpy()
         pixels = pixels.float()
+        sample = pixels[:: 1 + len(pixels) // 32, :: 1 + pixels.shape[1] // 32].numpy()
+        if not self.eight_bit or (sample % 1).any():  # whole numbers may just be a dark picture
+            check_values(sample, self.value_range, "the image")
         if not self.eight_bit:
             return pixels.where(pixels.isfinite(), self.pixel_mean.flatten().cpu()).numpy()
         if not (highest := pixels.max()) <= 255:

@@ -43,21 +43,24 @@ class Resize:
         return cls(keys.SCALE or 1.0, keys.LONGER_SIDE, max(0.0, keys.RESOLUTION))
 
     def factors(self, height: int, width: int, pixel_size: PixelSize | None = None) -> np.ndarray:
-        """The factors in x and y for a scene of this size."""
+        """The factors in x and y for a scene of this size. They make its pixels square."""
         factors = np.ones(2)
-        if self.longer_side:
-            factors *= self.longer_side / max(height, width)
-        elif self.resolution and pixel_size:
-            ratios = np.array(pixel_size) / self.resolution
+        if pixel_size:
+            # Without a resolution the coarser side stays, as finer pixels would show nothing more.
+            target = self.resolution if self.resolution and not self.longer_side else None
+            ratios = np.array(pixel_size) / (target or max(pixel_size))
             if not 1 / _MOST_SHRUNK < ratios.min() <= ratios.max() < _MOST_ENLARGED:
+                wanted = f"the model's {target:.3g} m" if target else "square"
+                advice = ", or set ORIENT.INPUT.RESOLUTION -1 to keep their size" * bool(target)
                 raise DataError(
-                    f"pixels of {max(pixel_size):.3g} m are too far from the model's "
-                    f"{self.resolution:.3g} m to resample. Check the raster's georeferencing, or "
-                    "set ORIENT.INPUT.RESOLUTION -1 to take its pixels as they are"
+                    f"pixels of {pixel_size[0]:.3g} by {pixel_size[1]:.3g} m are too far from "
+                    f"{wanted} to resample. Check the raster's georeferencing{advice}"
                 )
             if abs(ratios[0] / ratios[1] - 1) < _SAME_RESOLUTION:
                 ratios[:] = ratios.mean()
             factors = ratios if abs(ratios - 1).max() > _SAME_RESOLUTION else factors
+        if self.longer_side:
+            factors *= self.longer_side / max(factors * (width, height))
         return factors * self.scale
 
 

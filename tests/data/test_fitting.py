@@ -58,7 +58,7 @@ def test_the_window_follows_the_labels_unless_it_is_set(tmp_path, length, opts, 
 def test_a_resolution_is_kept_only_if_every_raster_has_one(tmp_path):
     plain = scene(write_image(tmp_path / "a.png"), [(40, 12)])
     mapped = dataclasses.replace(plain, pixel_size=(0.3, 0.6))
-    for scenes, expected in ([mapped], 0.3), ([mapped, plain], -1):
+    for scenes, expected in ([mapped], 0.6), ([mapped, plain], -1):
         fit_config(cfg := d2_orient.load_config("surround_nano"), scenes)
         assert expected == cfg.ORIENT.INPUT.RESOLUTION
     with pytest.raises(d2_orient.DataError, match="too far from the model"):

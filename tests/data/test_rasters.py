@@ -13,7 +13,7 @@ from d2_orient.data.generated import write_geotiff
 from d2_orient.data.rasters import Bands, open_raster
 from d2_orient.data.rasters.statistics import measure
 
-DEEP = Bands(mean=(1000.0,) * 4, dtype="uint16", range=(0, 4000))
+DEEP = Bands(mean=(1000.0,) * 4, dtype="uint16", range=(0, 65535))
 
 
 def noise(bands, dtype=np.uint8, high=256):
@@ -81,7 +81,7 @@ def test_nodata_is_neither_learned_nor_shown(tmp_path, dtype, nodata):
     write_geotiff(tmp_path / "a.tif", pixels, nodata=nodata)
     found = measure([tmp_path / "a.tif"])
     assert (found.dtype, found.mean) == (dtype, pytest.approx([550, 550], abs=8))
-    assert (seen(tmp_path / "a.tif", Bands((5, 6), dtype))[:20] == (5, 6)).all()
+    assert (seen(tmp_path / "a.tif", Bands((5, 6), dtype, found.range))[:20] == (5, 6)).all()
 
 
 def test_training_images_must_agree(tmp_path):

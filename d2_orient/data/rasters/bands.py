@@ -1,5 +1,7 @@
 """Fitting a raster's bands and values to those that a model takes."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,25 @@ from detectron2.config import CfgNode
 
 from ...errors import DataError
 from .raster import Raster
+
+_SAY_THE_RANGE = (
+    "Say which values stand for those two, with --value-range LOW HIGH or ORIENT.INPUT.VALUE_RANGE"
+)
+_FAINT = 200  # values this many times smaller than the model's are in other units
+
+
+def check_values(sample: np.ndarray, expected: Sequence[float], name: object) -> None:
+    """Refuse an image if a `sample` of its values is plainly in other units than the model's."""
+    values, (low, high) = sample[np.isfinite(sample)], expected
+    values = values[values > values.min(initial=np.inf)]  # the lowest may be undeclared nodata
+    if not values.size:
+        return
+    span, middle = high - low, np.median(values)
+    if not low - span <= middle <= high + span or abs(values).max() < max(-low, high) / _FAINT:
+        raise DataError(
+            f"{name} holds values from {values.min():.4g} to {values.max():.4g}, but the model "
+            f"takes {low:.4g} to {high:.4g}. {_SAY_THE_RANGE}"
+        )
 
 
 @dataclass(frozen=True)
@@ -17,6 +38,7 @@ class View:
     bands: list[int]
     fill: tuple[float, ...]  # stands in for missing values
     stretch: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # from a range, to a range
+    floor: float | None = None  # lower values are nodata that the file does not declare, as -9999
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -28,6 +50,8 @@ class View:
         if pixels.dtype != np.uint8 or self.stretch:
             with np.errstate(over="ignore"):
                 pixels = pixels.astype(np.float32, copy=False)
+        if self.floor is not None and (sunk := pixels < self.floor).any():
+            missing = sunk if missing is None else missing | sunk
         if self.stretch:
             (low, high), (floor, ceiling) = self.stretch
             pixels = (pixels.clip(low, high) - low) * ((ceiling - floor) / (high - low)) + floor
@@ -66,10 +90,15 @@ class Bands:
         if dtype != self.dtype and not dtype[:5] == self.dtype[:5] == "float":
             raise DataError(
                 f"{raster.path} holds {dtype} values, but the model takes {self.dtype} from "
-                f"{self.range[0]:g} to {self.range[1]:g}. Say which values stand for those two, "
-                "with --value-range LOW HIGH or ORIENT.INPUT.VALUE_RANGE"
+                f"{self.range[0]:g} to {self.range[1]:g}. {_SAY_THE_RANGE}"
             )
-        return View(raster, bands, self.mean)
+        if dtype == "uint8":
+            return View(raster, bands, self.mean)
+        bare = View(raster, bands, (math.nan,) * len(bands))
+        sample = np.stack([bare[patch][::2, ::2] for patch in raster.patches(4, 64)])
+        check_values(sample, self.range, raster.path)
+        low, high = self.range
+        return View(raster, bands, self.mean, floor=low - 2 * (high - low))
 
     def _pick(self, raster: Raster) -> list[int]:
         wanted, (_, count, colours) = len(self.mean), raster.layout

@@ -1,6 +1,8 @@
 """Between a raster's pixels, its map, longitude and latitude, and metres on the ground."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +24,8 @@ class Georeference:
     crs: str  # WKT
 
     @classmethod
-    def of(cls, file: Any) -> "Georeference | None":
-        """That of an open rasterio file, if it has both a grid and a CRS on the Earth."""
-        crs, transform = file.crs, file.transform
+    def of(cls, crs: Any, transform: Any) -> "Georeference | None":
+        """That of rasterio's CRS and transform, if they are a grid and a CRS on the Earth."""
         if not crs or transform.is_identity or transform.is_degenerate:
             return None
         on_earth = crs.is_projected or crs.is_geographic
@@ -49,6 +50,19 @@ class Georeference:
         steps = metres_from_first(self.to_lon_lat(np.array([[x, y], [x + 1, y], [x, y + 1]])))
         along, down = np.linalg.norm(steps[1:], axis=1).tolist()
         return along, down
+
+
+def projection_file(image: Path) -> Path | None:
+    """The ``.prj`` that gives the CRS of an image's world file, if both lie beside it."""
+    ending = image.suffix.lower()
+    worlds = (f"{ending[:2]}{ending[-1:]}w", f"{ending}w", ".wld")
+
+    def beside(endings: Iterable[str]) -> Path | None:
+        spellings = (image.with_suffix(own) for e in endings for own in (e, e.upper()))
+        return next((path for path in spellings if path.is_file()), None)
+
+    projection = beside([".prj"])
+    return projection if projection and ending and beside(worlds) else None
 
 
 def reprojected(points: np.ndarray, source: str, target: str) -> np.ndarray:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from .missing import is_mask
 from .raster import Layout, Raster, unreadable
 
 SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".webp")
@@ -27,12 +28,14 @@ def _header(path: Path) -> Image.Image:
 
 
 class Picture(Raster):
-    """Grey or RGB, of 8 or 16 bits. Any alpha is dropped."""
+    """Grey or RGB, of 8 or 16 bits. Pixels with an alpha of 0 are missing."""
 
     def __init__(self, path: Path) -> None:
         try:
             with _header(path) as image:
                 width, height = image.size
+                self._transparent = image.has_transparency_data
+                self._grey = image.mode == "LA"
                 if "exif" in image.info:
                     stated = image.getexif().get(ExifTags.Base.Orientation, 1)
                     self.orientation = stated if stated in range(1, 9) else 1
@@ -43,32 +46,50 @@ class Picture(Raster):
         super().__init__(path, height, width, _MOST_PIXELS)
 
     @cached_property
-    def _pixels(self) -> np.ndarray:
+    def _decoded(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The colours, and where any are missing."""
         flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
         try:
-            pixels = cv2.imdecode(np.fromfile(self.path, np.uint8), flags)
+            contents = np.fromfile(self.path, np.uint8)
+            pixels = cv2.imdecode(contents, cv2.IMREAD_UNCHANGED if self._transparent else flags)
         except (OSError, cv2.error) as error:
             raise unreadable(self.path, error) from error
         if pixels is None:
             raise unreadable(self.path, "it is damaged or cut short")
+        if self._transparent:  # the only mode that keeps alpha does not heed EXIF
+            pixels = pixels.swapaxes(0, 1) if self.orientation > 4 else pixels
+            pixels = np.flip(pixels, np.flatnonzero(_mirrored(self)[::-1]).tolist())
         if pixels.ndim == 2:
-            return pixels[..., None]
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+            return np.ascontiguousarray(pixels[..., None]), None
+        if pixels.shape[2] == 3:
+            return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=np.ascontiguousarray(pixels)), None
+        alpha = pixels[..., 3:]
+        missing = alpha == 0 if not alpha.all() and is_mask(alpha[::4, ::4]) else None
+        colours = pixels[..., :1].copy() if self._grey else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB)
+        return colours, missing
 
     @property
     def layout(self) -> Layout:
         """Its bands. Asking decodes it."""
-        count = self._pixels.shape[2]
-        return Layout(self._pixels.dtype.name, count, list(range(count)))
+        pixels, _ = self._decoded
+        return Layout(pixels.dtype.name, pixels.shape[2], list(range(pixels.shape[2])))
 
-    def read(self, rows: slice, columns: slice, bands: list[int]) -> tuple[np.ndarray, None]:
-        """No pixel is ever missing."""
-        pixels = self._pixels[rows, columns]
-        return pixels if bands == self.layout.colours else pixels.take(bands, 2), None
+    def read(
+        self, rows: slice, columns: slice, bands: list[int]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """A view of the decoded pixels, if the bands are all of them."""
+        pixels, missing = self._decoded
+        pixels = pixels[rows, columns]
+        pixels = pixels if bands == self.layout.colours else pixels.take(bands, 2)
+        return pixels, None if missing is None else missing[rows, columns]
+
+
+def _mirrored(raster: Raster) -> list[bool]:
+    """Whether x and y are reversed in turning an image upright, after any swap of the two."""
+    return [raster.orientation in (2, 3, 6, 7), raster.orientation in (3, 4, 7, 8)]
 
 
 def turned_upright(points: np.ndarray, raster: Raster) -> np.ndarray:
     """Move ``[..., 2]`` points from the pixels as they are stored to the upright image."""
     points = points[..., ::-1] if raster.orientation > 4 else points
-    mirrored = [raster.orientation in (2, 3, 6, 7), raster.orientation in (3, 4, 7, 8)]
-    return np.where(mirrored, (raster.width, raster.height) - points, points)
+    return np.where(_mirrored(raster), (raster.width, raster.height) - points, points)

@@ -39,6 +39,14 @@ class Raster(ABC):
         grid = self.georeference
         return grid.pixel_size(self.width / 2, self.height / 2) if grid else None
 
+    def patches(self, count: int, side: int) -> list[tuple[slice, slice]]:
+        """The rows and columns of up to `count` by `count` squares, spread over the whole image."""
+        rows, columns = (
+            np.unique(np.linspace(0, max(0, length - side), count).astype(int)).tolist()
+            for length in (self.height, self.width)
+        )
+        return [(slice(y, y + side), slice(x, x + side)) for y in rows for x in columns]
+
     @property
     @abstractmethod
     def layout(self) -> Layout:

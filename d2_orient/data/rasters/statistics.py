@@ -63,10 +63,7 @@ def _sample(path: Path, chosen: Sequence[int]) -> tuple[str, np.ndarray]:
     if max(chosen, default=0) > count:
         raise DataError(f"{path} has {count} bands, but ORIENT.INPUT.BANDS is {tuple(chosen)}")
     bands = [number - 1 for number in chosen] or colours
-    view = View(raster, bands, (0.0 if dtype == "uint8" else math.nan,) * len(bands))
-    rows, columns = (
-        np.unique(np.linspace(0, max(0, side - _PATCH_SIDE), _PATCHES).astype(int)).tolist()
-        for side in view.shape[:2]
-    )
-    patches = (view[y : y + _PATCH_SIDE, x : x + _PATCH_SIDE] for y in rows for x in columns)
+    as_floats = (0.0, 255.0), (0.0, 255.0)  # so that 8-bit values can be NaN too
+    view = View(raster, bands, (math.nan,) * len(bands), as_floats if dtype == "uint8" else None)
+    patches = (view[patch] for patch in raster.patches(_PATCHES, _PATCH_SIDE))
     return dtype, np.concatenate([patch[::4, ::4].reshape(-1, len(bands)) for patch in patches])
