@@ -24,6 +24,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             flags.__name__[1:], help=flags.__doc__, description=flags.__doc__
         )
         flags(command.add_argument)
+        command.add_argument(
+            "--overwrite",
+            action="store_true",
+            help="replace outputs that d2-orient did not write, or that have changed since",
+        )
     args, rest = parser.parse_known_args(argv)
     if rest:  # KEY VALUE pairs on both sides of a flag
         if "opts" not in args or any(word.startswith("--") for word in rest):
@@ -119,7 +124,7 @@ def _convert(add: Add) -> None:
     """Copy a labelled folder into another format."""
     add("path", type=_path, metavar="PATH", help="a labelled folder")
     add("--to", required=True, type=str.lower, choices=WRITERS)
-    add("--output", type=_path, required=True, metavar="DIR", help="a new or empty folder")
+    add("--output", type=_path, required=True, metavar="DIR", help="a folder of its own")
     _label_options(add)
 
 

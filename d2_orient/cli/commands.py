@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from .. import IMPORTED_AT, distributed
 from ..data.formats import Options
 from ..errors import DataError, OrientError, Stopped
+from ..files import overwriting
 from ..workflows import check, convert, demo, evaluate, export, predict, train
 from ..workflows.logs import logging_to
 from .arguments import parse
@@ -25,7 +26,8 @@ def main(argv: Sequence[str] | None = None, started: float = IMPORTED_AT) -> Non
 
 def _guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     try:
-        command(args)
+        with overwriting(args.overwrite):
+            command(args)
     except (OrientError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
@@ -88,8 +90,11 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 @logging_to()
 def _check(args: argparse.Namespace) -> None:
-    if errors := check.check(args.path, _options(args), args.json, args.preview)["errors"]:
+    summary = check.check(args.path, _options(args), args.json, args.preview)
+    if errors := summary["errors"]:
         raise DataError("\n  ".join([f"{len(errors)} files cannot be read:", *errors]))
+    if not summary["objects"]:
+        raise DataError(f"no object was read from {args.path}, so there is nothing to learn there")
 
 
 @logging_to()

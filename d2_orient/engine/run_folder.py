@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from .. import checkpoint
 from ..errors import OrientError, WeightsError
-from ..files import remove_leftovers, replacing
+from ..evaluation.evaluator import RESULT_FILES
+from ..files import BLANK_SEAL, may_replace, prepare, remove_leftovers, replacing, write_output
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class RunFolder:
         self.path = Path(path)
         self.decoded_images = self.path / ".decoded"
         self._pointer = self.path / "last_checkpoint"
+        self._config = self.path / "config.yaml"
+        self._config_kept = False
         self._lock = FileLock(self.path / ".lock")
 
     def checkpoint(self, name: str) -> Path:
@@ -80,13 +83,14 @@ class RunFolder:
             old.unlink()
 
     def refuse_if_used(self) -> None:
-        """A new run must not overwrite another's checkpoints."""
+        """A new run must not overwrite another's checkpoints, nor a config of the user's."""
         if found := sorted(self.path.glob("model_*.pth")):
             resume = "continue it with --resume, or " if self._resumable() else ""
             raise OrientError(
                 f"{self.path} holds another run's checkpoints, such as {found[-1].name}: "
                 f"{resume}choose a new folder with OUTPUT_DIR"
             )
+        prepare(self._config)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -100,14 +104,22 @@ class RunFolder:
             ) from None
         try:
             remove_leftovers(self.path)
+            # Now, and not when the training is over.
+            prepare(*(f for name in RESULT_FILES for f in self.path.glob(f"inference/*/{name}")))
             yield
         finally:
             shutil.rmtree(self.decoded_images, ignore_errors=True)
             self._lock.release()
 
     def write_config(self, cfg: CfgNode) -> None:
-        """Write ``config.yaml``, leaving the device to whichever machine reads it."""
-        contents = yaml.safe_load(cfg.dump())
-        del contents["MODEL"]["DEVICE"]
-        with replacing(self.path / "config.yaml") as stream:
-            stream.write(yaml.safe_dump(contents).encode())
+        """Write ``config.yaml``, leaving the device to whichever machine reads it.
+
+        One that was edited since the run began stays as it is, and the run goes on.
+        """
+        if may_replace(self._config):
+            contents = yaml.safe_load(cfg.dump())
+            del contents["MODEL"]["DEVICE"]
+            write_output(self._config, f"# {BLANK_SEAL}\n{yaml.safe_dump(contents)}".encode())
+        elif not self._config_kept:
+            self._config_kept = True
+            logger.warning("%s was edited, so it stays. Checkpoints hold the config", self._config)

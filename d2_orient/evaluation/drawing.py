@@ -7,11 +7,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from ..data.rasters import Raster, View, open_raster
 from ..data.records import Scene
-from ..files import replacing
+from ..files import BLANK_SEAL, PNG_KEYWORD, writing
 from ..tiling import warp
 from .scoring import NOTHING, Found
 
@@ -80,8 +80,10 @@ def _save(path: Path, pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) 
         place = 8 + i % per_row * column, 3 + i // per_row * _LEGEND_ROW
         ImageDraw.Draw(sheet).text(place, text, colour, font)
     sheet.paste(Image.fromarray(pixels), (0, top))
-    with replacing(path) as stream:
-        sheet.save(stream, "PNG", compress_level=1)
+    remarks = PngImagePlugin.PngInfo()
+    remarks.add_text(PNG_KEYWORD, BLANK_SEAL)
+    with writing(path) as file:
+        sheet.save(file, "PNG", compress_level=1, pnginfo=remarks)
 
 
 def draw_scene(path: Path, image: Path, objects: Scene | Found, classes: Sequence[str]) -> None:

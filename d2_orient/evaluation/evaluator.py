@@ -11,13 +11,15 @@ from detectron2.utils import comm
 from ..data.catalog import classes_of
 from ..data.splits import labelled_scenes
 from ..errors import DataError
-from ..files import write_json
+from ..files import prepare, write_json
 from .analysis import best_threshold
 from .drawing import draw_sheet
 from .report import write_report
 from .scoring import METRICS, Found, Matches, describe, score
 
 logger = logging.getLogger(__name__)
+
+RESULT_FILES = ("scores.json", "report.html", "detections.png")
 
 
 class RotatedDetectionEvaluator(DatasetEvaluator):
@@ -36,6 +38,8 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
         if not self.scenes:
             raise DataError(f"{dataset_name} has no labelled image to score against")
         self.output_dir = output_dir
+        if output_dir is not None:
+            prepare(*(Path(output_dir, name) for name in RESULT_FILES))
         self.found: dict[str, Found] = {}
         self.unreadable: list[str] = []  # the errors of images that could not be processed
         self.best_threshold: float | None = None  # the score with the best F1, after `evaluate`
@@ -68,10 +72,11 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
         logger.info("%s", describe(self.name, scores))
         if self.output_dir is not None:
             folder = Path(self.output_dir)
-            write_json(folder / "scores.json", scores)
-            write_report(folder / "report.html", self.name, matches, scores)
+            scores_file, report, picture = (folder / name for name in RESULT_FILES)
+            write_json(scores_file, scores)
+            write_report(report, self.name, matches, scores)
             if shown := [scene for scene in self.scenes if str(scene.image) in found]:
-                draw_sheet(folder / "detections.png", shown, found, self.classes)
+                draw_sheet(picture, shown, found, self.classes)
             logger.info("Scores, a report and a picture of the detections are in %s", folder)
         results = {key: scores.get(key, float("nan")) for key in METRICS}
         for name, row in scores["classes"].items():

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..data.rasters import Raster, open_raster
 from ..errors import ImageError
-from ..files import replacing
+from ..files import BLANK_SEAL, write_output
 from . import analysis
 from .drawing import WHITE, outline, picture
 from .scoring import METRICS, Matches, Objects, precision_recall
@@ -39,6 +39,7 @@ def write_report(path: Path, title: str, matches: Matches, scores: dict[str, Any
     )
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     page = environment.from_string(template).render(
+        seal=BLANK_SEAL,
         title=title,
         scores=scores,
         metrics=METRICS,
@@ -56,8 +57,7 @@ def write_report(path: Path, title: str, matches: Matches, scores: dict[str, Any
         crops=_crops(matches, mistakes, threshold),
         infinity=math.inf,
     )
-    with replacing(path) as stream:
-        stream.write(page.encode(errors="replace"))
+    write_output(path, page.encode(errors="replace"))
 
 
 def _classes(matches: Matches, scores: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -13,7 +12,7 @@ import numpy as np
 from ..data.formats.folders import Folder
 from ..data.formats.parsing import LARGEST, is_number, numbers, read_text
 from ..errors import DataError
-from ..files import replacing, safe_name, staged
+from ..files import safe_name, writing, writing_folder
 from .scoring import NOTHING, Found
 
 _LINE = "%s %.9g" + " %.2f" * 8 + "\n"
@@ -98,21 +97,21 @@ def _contents(found: Mapping[str, Found], classes: Sequence[str]) -> Iterator[tu
         yield file_name(name), "".join(lines).encode(errors="surrogateescape")
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files that would be read together with those that we write into `folder`."""
+    return sorted(folder.glob("[Tt][Aa][Ss][Kk]1_*.[Tt][Xx][Tt]"))
+
+
 def write_folder(folder: Path, found: Mapping[str, Found], classes: Sequence[str]) -> None:
-    """A file for every class, for detections keyed by image name."""
-    with ExitStack() as stack:  # nothing appears until all are written
-        new = None if folder.exists() else stack.enter_context(staged(folder))
-        if new:
-            new.mkdir()
+    """A file for every class and for no other, for detections keyed by image name."""
+    with writing_folder(folder, files_in(folder.resolve())) as new:
         for name, contents in _contents(found, classes):
-            (new / name if new else stack.enter_context(staged(folder / name))).write_bytes(
-                contents
-            )
+            (new / name).write_bytes(contents)
 
 
 def write_zip(path: Path, found: Mapping[str, Found], classes: Sequence[str]) -> None:
     """The same files at the root of a zip, as DOTA's server takes them."""
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+    with writing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, contents in _contents(found, classes):
             archive.writestr(name, contents)
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..extras import require
-from ..files import replacing
+from ..files import BLANK_SEAL, writing
 from .prediction import GROUND_FIELDS, Prediction, rings
 
 
 def write(path: Path, predictions: Sequence[Prediction]) -> None:
     """One feature a line."""
-    with replacing(path) as stream:
-        stream.write(b'{"type": "FeatureCollection", "features": [')
+    start = f'{{"type": "FeatureCollection", "generator": "{BLANK_SEAL}", "features": ['
+    with writing(path) as file, file.open("wb") as stream:
+        stream.write(start.encode())
         separator = "\n"
         for scene in predictions:
             outlines = rings(scene.lon_lat).round(9)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import staged
+from ..files import writing
 from .prediction import GROUND_FIELDS, Prediction
 
 _CORNERS = [f"{axis}{number}" for number in range(1, 5) for axis in "xy"]
@@ -22,8 +22,8 @@ def write(path: Path, predictions: Sequence[Prediction]) -> None:
     """The columns of the place are there if any scene is georeferenced."""
     place = _PLACE if any(scene.georeference for scene in predictions) else []
     with (
-        staged(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream,
+        writing(path) as file,
+        file.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream,
     ):
         table = csv.writer(stream)
         table.writerow(["image", "class", "score", *_CORNERS, *place])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..errors import OrientError
 from ..evaluation import task1
+from ..files import may_overwrite, prepare, prepare_folder
 from . import geojson, geopackage, table
 from .prediction import Prediction
 
@@ -30,6 +31,14 @@ class Writer(NamedTuple):
     write: Callable[[Path, Sequence[Prediction]], None]
     needs_map: bool = False
     keeps_all: bool = False  # every score that the evaluator would see, not only the confident ones
+    holds_result: Callable[[Path], bool] = lambda file: file.exists() and file.stat().st_size > 0
+
+
+_FILE_WRITERS = {
+    ".geojson": Writer(geojson.write, needs_map=True),
+    ".gpkg": Writer(geopackage.write, needs_map=True),
+    ".csv": Writer(table.write),
+}
 
 
 def _write_task1(folder: Path, predictions: Sequence[Prediction]) -> None:
@@ -40,17 +49,17 @@ def _write_task1(folder: Path, predictions: Sequence[Prediction]) -> None:
 def writer_for(output: Path, images: Mapping[Path, str], classes: Sequence[str]) -> Writer:
     """The writer for `output`, which is to hold these images' objects."""
     suffix = "" if output.is_dir() else output.suffix.lower()
-    if suffix == ".geojson":
-        return Writer(geojson.write, needs_map=True)
-    if suffix == ".gpkg":
-        geopackage.refuse_if_foreign(output)
-        return Writer(geopackage.write, needs_map=True)
-    if suffix == ".csv":
-        return Writer(table.write)
+    if suffix in _FILE_WRITERS:
+        prepare(output)
+        return _FILE_WRITERS[suffix]
     if suffix in _NOT_WRITTEN or output.is_file():
         raise OrientError(f"--output must be a .geojson, .gpkg or .csv file or a folder: {output}")
     task1.check_names((image.stem, image) for image in images)
-    own = set(map(task1.file_name, classes))
-    if strangers := sorted(p.name for p in output.glob("Task1_*.txt") if p.name not in own):
-        raise OrientError(f"{output} holds another model's {strangers[0]}: choose a new --output")
-    return Writer(_write_task1, keeps_all=True)
+    own, present = set(map(task1.file_name, classes)), task1.files_in(output)
+    if not may_overwrite() and (others := [file for file in present if file.name not in own]):
+        raise OrientError(
+            f"{output} holds another model's {others[0].name}: choose a new --output, or replace "
+            "its Task 1 files with --overwrite"
+        )
+    prepare_folder(output, present)
+    return Writer(_write_task1, keeps_all=True, holds_result=lambda f: bool(task1.files_in(f)))

@@ -9,7 +9,7 @@ from ..data.records import Dataset, Problem, Scene
 from ..data.summary import all_problems, by_kind, describe, summarise
 from ..errors import ImageError
 from ..evaluation.drawing import draw_scene
-from ..files import safe_name, write_json
+from ..files import prepare, safe_name, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -20,13 +20,14 @@ def check(
     path: Path, options: Options, json_file: Path | None = None, preview: Path | None = None
 ) -> dict[str, Any]:
     """Log and return the summary with every problem. Under ``errors`` are the unreadable files."""
+    prepare(json_file)
     dataset = survey_dataset(path, options=options)
     dataset.errors += [scene.damage for scene in dataset.scenes if scene.damage]
     summary, problems = summarise(dataset), all_problems(dataset)
     logger.info("%s", describe(summary, path))
     for kind, places in by_kind(problems).items():
         logger.info("\n%d x %s:\n  %s", len(places), kind, "\n  ".join(places))
-    if not (problems or dataset.errors):
+    if summary["objects"] and not (problems or dataset.errors):
         logger.info("No problems found.")
     if preview:
         _draw(dataset, problems, preview)
@@ -44,10 +45,11 @@ def _draw(dataset: Dataset, problems: list[Problem], folder: Path) -> None:
         for split, scenes in reversed(dataset.splits.items())
         for scene in _telling([scene for scene in scenes if scene.has_image], suspects)
     }
-    for split, scene in chosen.values():
+    pictures = [folder / safe_name(f"{split}_{scene.name}.png") for split, scene in chosen.values()]
+    prepare(*pictures)
+    for picture, (_, scene) in zip(pictures, chosen.values(), strict=True):
         try:
-            name = safe_name(f"{split}_{scene.name}.png")
-            draw_scene(folder / name, scene.image, scene, dataset.classes)
+            draw_scene(picture, scene.image, scene, dataset.classes)
         except ImageError as error:
             dataset.errors.append(str(error))
     logger.info("\n%d previews are in %s", len(chosen), folder)

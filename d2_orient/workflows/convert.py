@@ -5,10 +5,11 @@ import logging
 from pathlib import Path
 
 from ..data.formats import WRITERS, Options, read_dataset
+from ..data.formats.folders import walk
 from ..data.records import Dataset
 from ..data.summary import log_problems
 from ..errors import OrientError
-from ..files import staged
+from ..files import Record, may_overwrite, prepare_folder, writing_folder
 
 logger = logging.getLogger(__name__)
 
@@ -16,18 +17,21 @@ _MAIN_SPLITS = ("train", "val", "test")
 
 
 def convert(path: Path, to: str, output: Path, options: Options) -> None:
-    """Write labels and copies of the images into `output`, which must be new or empty."""
-    output = output.resolve()
-    if output.is_relative_to(path.resolve()):
-        raise OrientError(f"{output} is or lies in the input folder: choose another --output")
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise OrientError(f"{output} is not empty: choose a new folder for --output")
+    """Write labels and copies of the images into `output`, in place of any earlier copy."""
+    source, output = path.resolve(), output.resolve()
+    if output.is_relative_to(source) or source.is_relative_to(output):
+        raise OrientError(f"{output} is, holds or lies in the input: choose another --output")
+    # Any other file there would pass for a part of the data set.
+    prepare_folder(output, walk(output) if output.is_dir() and not may_overwrite() else ())
     dataset = read_dataset(path, options=options).with_images()
     log_problems(dataset.problems)
     dataset, notes = _without_repeats(dataset)
-    with staged(output) as root:
-        root.mkdir()
+    if inside := [s.image for s in dataset.scenes if s.image.resolve().is_relative_to(output)]:
+        raise OrientError(f"{output} holds the input {inside[0]}: choose another --output")
+    with writing_folder(output) as root:
         notes += WRITERS[to].write(dataset, root)
+    if others := sorted(set(walk(output)) - set(Record(output).files())):
+        notes.append(f"{len(others)} other files are still in the folder, such as {others[0]}.")
     for note in notes:
         logger.warning("%s", note)
     scenes = dataset.scenes

@@ -1,13 +1,13 @@
 """The ``evaluate`` command: scoring any detector's Task 1 files."""
 
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..data.classes import class_key
 from ..data.formats import Options, survey_dataset
 from ..data.formats.folders import name_key, split_name
 from ..data.records import Dataset, Scene
@@ -16,7 +16,7 @@ from ..errors import DataError
 from ..evaluation import task1
 from ..evaluation.report import write_report
 from ..evaluation.scoring import Found, Matches, describe, score
-from ..files import write_json
+from ..files import prepare, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ def evaluate(
     report: Path | None = None,
 ) -> dict[str, Any]:
     """Log and return the scores. Without a `split`, it is the one that holds the images named."""
+    page = report / "report.html" if report else None
+    prepare(json_file, page)
     dataset = survey_dataset(labels, options=options, need_images=False).whole()
     log_problems(dataset.problems)
     files = task1.read_all(detections)
@@ -54,30 +56,22 @@ def evaluate(
     logger.info("%s", describe(title, scores))
     if json_file:
         write_json(json_file, scores)
-    if report:
-        write_report(report / "report.html", title, matches, scores)
-        logger.info("The report is %s", report / "report.html")
+    if page:
+        write_report(page, title, matches, scores)
+        logger.info("The report is %s", page)
     return scores
 
 
 def _classes(known: Sequence[str], files: list[task1.Task1File]) -> tuple[list[str], list[int]]:
     """The labels' classes and then the files' other ones, and the index of each file's."""
-
-    def loosely(name: str) -> str:  # YOLO's "storage tank" is DOTA's "storage-tank"
-        return re.sub(r"[\s_-]+", "-", name_key(name))
-
     classes, indices = list(known), list[int]()
+    positions = {class_key(name): position for position, name in enumerate(classes)}
     for file in files:
-        for same in str, loosely:
-            if alike := [
-                i for i, name in enumerate(classes) if same(name) == same(file.class_name)
-            ]:
-                break
-        if not alike:
+        index = positions.setdefault(class_key(file.class_name), len(classes))
+        if index == len(classes):
             classes.append(file.class_name)
             if file.images:
                 logger.warning("%s is not scored: the labels' classes are %s", file.path, known)
-        index = alike[0] if alike else len(classes) - 1
         if index in indices:
             raise DataError(f"{files[indices.index(index)].path} and {file.path} hold one class")
         indices.append(index)

@@ -16,7 +16,7 @@ from ..deploy import LoadedModel, load_export, load_model
 from ..deploy.int8 import quantised
 from ..deploy.tracing import write_onnx
 from ..errors import DataError, OrientError
-from ..files import staged
+from ..files import is_own_output, prepare, writing
 from ..tiling import Resize, warp
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ def export(model: Path, output: Path, int8: Path | None = None) -> None:
     """
     if output.suffix.lower() != ".onnx" or model.suffix.lower() == ".onnx":
         raise OrientError("export takes a checkpoint, and an --output that ends in .onnx")
+    prepare(output)
     stored = checkpoint.read(model, lazily=True)
     plain = {key: value for key, value in stored.items() if key not in ("model", "trainer")}
     loaded = load_model(model, _ON_THE_CPU)
@@ -41,7 +42,7 @@ def export(model: Path, output: Path, int8: Path | None = None) -> None:
     count = sum(int((found.scores >= loaded.threshold).sum()) for found in expected)
     if int8 and count < _LEAST_OBJECTS:
         raise DataError(f"the model finds too few objects in {int8} to calibrate on it")
-    with staged(output) as partial:
+    with writing(output) as partial:
         error = write_onnx(partial, loaded.detector, plain)
         verdict = f"On a second image it is within {error:.1e} of PyTorch."
         if windows:
@@ -58,6 +59,7 @@ def export(model: Path, output: Path, int8: Path | None = None) -> None:
 def _sample_windows(folder: Path, model: LoadedModel) -> list[np.ndarray]:
     """Windows from anywhere in images spread over the folder, as the network would get them."""
     paths = Folder(folder.resolve()).images() if folder.is_dir() else []
+    paths = [path for path in paths if not is_own_output(path)]
     if not paths:
         raise DataError(f"--int8 takes a folder of images, and {folder} is not one")
     bands, rng, windows = Bands.from_config(model.cfg), np.random.default_rng(0), []

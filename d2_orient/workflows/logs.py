@@ -1,8 +1,9 @@
 """Where a command's messages go."""
 
 import logging
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from detectron2.utils import comm
@@ -21,6 +22,23 @@ class _ConsoleHandler(logging.Handler):
         get_console().out(text, style="yellow" if warning else None, highlight=False)
 
 
+class _FileHandler(logging.FileHandler):
+    """Says once, and without a traceback, that the log cannot be written, as on a full disk."""
+
+    _failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+        elif not self._failed:
+            self._failed = True
+            print(f"warning: {self.baseFilename} could not be written: {error}", file=sys.stderr)
+
+    def close(self) -> None:
+        with suppress(OSError):  # it was reported with the line that is still waiting
+            super().close()
+
+
 @contextmanager
 def logging_to(folder: str | Path | None = None, quiet: bool = False) -> Iterator[None]:
     """Send the main process's messages to the console, and to ``log.txt`` in any `folder`."""
@@ -29,7 +47,8 @@ def logging_to(folder: str | Path | None = None, quiet: bool = False) -> Iterato
     handlers: list[logging.Handler] = [_ConsoleHandler() if heard else logging.NullHandler()]
     if folder is not None and heard:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        handlers.append(logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8"))
+        log = Path(folder, "log.txt")
+        handlers.append(_FileHandler(log, encoding="utf-8", errors="backslashreplace"))
     logger.setLevel(logging.INFO)
     for handler in handlers:
         handler.setFormatter(logging.Formatter(_FORMAT))

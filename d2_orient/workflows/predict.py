@@ -1,7 +1,6 @@
 """The ``predict`` command: from images and rasters of any size to polygons."""
 
 import logging
-import os
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,22 +12,20 @@ from rich import get_console
 from rich.progress import Progress
 
 from .. import distributed
-from ..data.formats.folders import Folder
-from ..data.rasters import IMAGE_SUFFIXES, Bands, Raster, View, open_raster
+from ..data.rasters import Bands, Raster, View, open_raster
 from ..deploy import load_model
 from ..engine.searching import searched
-from ..errors import DataError
+from ..errors import DataError, OrientError
 from ..evaluation.drawing import draw_scene
 from ..evaluation.scoring import Found
-from ..files import remove_leftovers, safe_name
+from ..files import overwriting, prepare, safe_name
 from ..outputs import Prediction, writer_for
 from ..outputs.journal import Journal
 from ..outputs.prediction import not_on_a_map
 from ..prefetch import ahead
+from .inputs import Paths, find_images
 
 logger = logging.getLogger(__name__)
-
-Paths = str | Path | Sequence[str | Path]
 
 
 def predict(
@@ -40,6 +37,7 @@ def predict(
     preview: str | Path | None = None,
     runtime: str | None = None,
     opts: Sequence[Any] = (),
+    overwrite: bool = False,
 ) -> list[Prediction]:
     """Find the objects in images, rasters or folders of them, and write them to any `output`.
 
@@ -50,14 +48,19 @@ def predict(
         preview: a folder for a picture of each scene.
         runtime: for an export, ``openvino`` or ``onnxruntime``.
         opts: KEY, VALUE, KEY, VALUE, ... over the model's config.
+        overwrite: replace files that we did not write, or that have changed since.
 
-    Scenes that cannot be read raise one `DataError`, after the others have been written. Under
-    ``torchrun`` the processes share the scenes, and only the first returns and writes them.
+    Scenes that cannot be read raise one `DataError`. The others are written first, unless the
+    output would lose a scene by that. Under ``torchrun`` the processes share the scenes, and only
+    the first returns and writes them.
     """
-    images = _images(inputs, preview)
-    with distributed.joined(gradients=False):
+    images = find_images(inputs)
+    target = None if output is None else Path(output).expanduser().resolve()
+    pictures = _pictures(images, Path(preview).expanduser()) if preview else {}
+    _refuse_inputs(images, [target, *pictures.values()])
+    with overwriting(overwrite), distributed.joined(gradients=False):
+        prepare(*pictures.values())
         cfg, detector, confident = load_model(model, opts, runtime)
-        target = None if output is None else Path(output).expanduser().resolve()
         writer = writer_for(target, images, detector.classes) if target else None
         if score_threshold is None:
             score_threshold = 0.0 if writer and writer.keeps_all else confident
@@ -69,50 +72,42 @@ def predict(
         journal = Journal(target, Path(cfg.MODEL.WEIGHTS), settings) if target else None
         share = _Share(detector, bands, journal, bool(writer and writer.needs_map))
         for scene in share.run(list(images.items())[comm.get_rank() :: comm.get_world_size()]):
-            if preview:
-                picture = Path(preview, safe_name(f"{scene.name}.png"))
-                draw_scene(
-                    picture, scene.image, scene.from_score(confident).found, detector.classes
-                )
+            if picture := pictures.get(scene.image):
+                shown = scene.from_score(confident).found
+                draw_scene(picture, scene.image, shown, detector.classes)
             share.done.append(scene.from_score(score_threshold))
         shares = comm.gather((share.done, share.failures, share.skipped))
         if not comm.is_main_process():
             return []
     done = {scene.image: scene for scenes, _, _ in shares for scene in scenes}
     predictions = [done[image] for image in images if image in done]
+    failures = [message for _, messages, _ in shares for message in messages]
+    count = f"{len(failures)} of {len(images)} scenes failed:\n  " * (len(images) > 1)
+    failed = count + "\n  ".join(failures)
     if predictions and target and writer and journal:
-        writer.write(target, predictions)
-        journal.forget_other_models()
-        remove_leftovers(target.parent, target.name)
-        remove_leftovers(journal.folder)
+        if failures and writer.holds_result(target) and not journal.covers_output(done):
+            raise DataError(
+                f"{failed}\n{target} is left as it was, since it may hold scenes that this run "
+                "lacks. Mend those that failed or leave them out, or choose another --output"
+            )
+        with overwriting(overwrite), journal.replacing_output(done):
+            writer.write(target, predictions)
         _log(predictions, sum(skipped for *_, skipped in shares), score_threshold, target)
-    if failures := [message for _, messages, _ in shares for message in messages]:
-        count = f"{len(failures)} of {len(images)} scenes failed:\n  " * (len(images) > 1)
-        raise DataError(count + "\n  ".join(failures))
+    if failures:
+        raise DataError(failed)
     return predictions
 
 
-def _images(inputs: Paths, preview: str | Path | None) -> dict[Path, str]:
-    """Each image once, with its file name or, where those repeat, enough of its path."""
-    paths: list[Path] = []
-    for given in [inputs] if isinstance(inputs, str | Path) else inputs:
-        path = Path(os.path.normpath(Path(given).expanduser().absolute()))
-        if path.is_dir():
-            own = (image for image in Folder(path).images() if not _is_preview(image, preview))
-            if not (found := list(own)):
-                raise DataError(f"{given} holds no image")
-        paths += found if path.is_dir() else [path]
-    paths = list(dict.fromkeys(paths))
-    if len({path.name for path in paths}) == len(paths):
-        return {path: path.name for path in paths}
-    common = os.path.commonpath(paths)
-    return {path: path.relative_to(common).as_posix() for path in paths}
+def _pictures(images: dict[Path, str], folder: Path) -> dict[Path, Path]:
+    return {image: folder / safe_name(f"{name}.png") for image, name in images.items()}
 
 
-def _is_preview(image: Path, preview: str | Path | None) -> bool:
-    """An earlier run may have drawn ``scene.tif.png`` into a folder among the inputs."""
-    named_so = image.suffix == ".png" and Path(image.stem).suffix.lower() in IMAGE_SUFFIXES
-    return named_so and preview is not None and image.parent.resolve() == Path(preview).resolve()
+def _refuse_inputs(images: dict[Path, str], outputs: list[Path | None]) -> None:
+    """Not even `overwrite` replaces a scene with what was found in it."""
+    if present := {output.resolve() for output in outputs if output and output.exists()}:
+        for image in images:
+            if image.resolve() in present:
+                raise OrientError(f"{image} is an input, so it cannot be an output too")
 
 
 @dataclass
@@ -129,18 +124,18 @@ class _Share:
 
     def run(self, images: list[tuple[Path, str]]) -> Iterator[Prediction]:
         quiet = not (comm.is_main_process() and get_console().is_terminal)
-        rasters: deque[Raster | None] = deque()  # of the scenes that are being searched
+        waiting: deque[tuple[Raster | None, Path | None]] = deque()  # are being searched
 
         def opened() -> Iterator[View | Found | DataError]:
-            for raster, state in ahead(self._open, [path for path, _ in images]):
-                rasters.append(raster)
+            for raster, entry, state in ahead(self._open, [path for path, _ in images]):
+                waiting.append((raster, entry))
                 yield state
 
         with Progress(transient=True, disable=quiet) as bar:
             task = bar.add_task("Searching", total=len(images))
             results = searched(self.detector, opened(), lambda share: bar.advance(task, share))
             for number, ((path, name), result) in enumerate(zip(images, results, strict=True), 1):
-                raster = rasters.popleft()
+                raster, entry = waiting.popleft()
                 bar.update(task, completed=number)
                 if raster is None or isinstance(result, DataError):
                     message = str(result)
@@ -150,22 +145,23 @@ class _Share:
                     self.skipped += 1
                 else:
                     result = Found.of(result)
-                    if self.journal:
-                        self.journal.put(raster, result)
+                    if self.journal and entry:
+                        self.journal.put(entry, result)
                 if quiet and comm.is_main_process():
                     logger.info("%d/%d %s", number, len(images), name)
                 yield Prediction(path, name, result, self.detector.classes, raster.georeference)
 
-    def _open(self, path: Path) -> tuple[Raster | None, View | Found | DataError]:
-        """A scene, with its pixels or, if it is finished already, its detections."""
+    def _open(self, path: Path) -> tuple[Raster | None, Path | None, View | Found | DataError]:
+        """A scene, its entry in the journal, and its pixels or any detections in that entry."""
         try:
             raster = open_raster(path)
             if self.needs_map and raster.georeference is None:
                 raise not_on_a_map(path)
-            found = self.journal.get(raster) if self.journal else None
-            return raster, self.bands.view(raster) if found is None else found
+            entry = self.journal.entry(raster) if self.journal else None
+            found = self.journal.get(entry) if self.journal and entry else None
+            return raster, entry, self.bands.view(raster) if found is None else found
         except DataError as error:
-            return None, error
+            return None, None, error
 
 
 def _log(predictions: list[Prediction], skipped: int, threshold: float, output: Path) -> None:
