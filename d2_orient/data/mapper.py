@@ -15,6 +15,7 @@ from ..errors import ImageError
 from ..tiling import Resize
 from .augmentation import Augmentation
 from .catalog import classes_of_all
+from .classes import class_key
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
 from .sampling import CropSampler, clutter
@@ -93,7 +94,7 @@ class RotatedDatasetMapper:
                 if keys.MOSAIC
                 else ()
             )
-        upright = {name.casefold() for name in keys.UPRIGHT_CLASSES}
+        upright = {class_key(name) for name in keys.UPRIGHT_CLASSES}
         return {
             "is_train": True,
             "crop": keys.CROP or keys.LEAST_CROP,
@@ -112,7 +113,7 @@ class RotatedDatasetMapper:
             "balance": keys.BALANCE,
             "busy": keys.BUSY,
             "min_visible": keys.MIN_VISIBLE,
-            "upright_classes": [i for i, name in enumerate(classes) if name.casefold() in upright],
+            "upright_classes": [i for i, name in enumerate(classes) if class_key(name) in upright],
             "bands": Bands.from_config(cfg),
         }
 

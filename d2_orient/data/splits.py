@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from .catalog import classes_of, scenes_of
+from .classes import class_key
 from .copies import identical_groups
 from .records import Scene
 
@@ -16,11 +17,11 @@ _FEWEST_TO_HOLD_OUT = 5  # with fewer distinct images, training needs them all
 
 def labelled_scenes(names: Sequence[str], classes: Sequence[str]) -> list[Scene]:
     """The labelled scenes of these data sets, with their classes indexed as in `classes`."""
-    index = {name.casefold(): position for position, name in enumerate(classes)}
+    index = {class_key(name): position for position, name in enumerate(classes)}
     scenes = []
     for name in names:
         own = classes_of(name)
-        lookup = np.array([index.get(key.casefold(), -1) for key in own], np.int64)
+        lookup = np.array([index.get(class_key(key), -1) for key in own], np.int64)
         for scene in scenes_of(name):
             if len(unknown := scene.classes[lookup[scene.classes] < 0]):
                 raise DataError(

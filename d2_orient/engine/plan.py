@@ -2,14 +2,18 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from detectron2.config import CfgNode
 
 from ..data.catalog import classes_of_all, register_scenes, scenes_of
-from ..data.records import Scene
+from ..data.leaks import leaks
+from ..data.records import Problem, Scene
 from ..data.splits import hold_out, labelled_scenes
+from ..data.summary import boxes_of, log_problems
 from ..errors import DataError
 from .faults import UnreadableImages
 
@@ -25,6 +29,7 @@ class DataPlan:
     validation: str | None
     tests: list[str]
     unreadable: UnreadableImages
+    leaks: list[Problem] = field(default_factory=list)  # scored images that training sees
 
     @property
     def scored(self) -> list[str]:
@@ -57,8 +62,6 @@ def plan_data(cfg: CfgNode) -> DataPlan:
     unreadable = UnreadableImages(len(train), cfg.ORIENT.DATA.UNREADABLE)
     unreadable.note(scene.damage for scene in train if scene.damage)
     train = [scene for scene in train if not scene.damage]
-    if not any(len(scene.quads) for scene in train):
-        raise DataError(f"{' and '.join(names)}: no labelled object to train on")
     tests = labelled_tests(cfg, classes)
     for name in (name for name in cfg.DATASETS.TEST if name not in tests):
         logger.warning(
@@ -73,8 +76,39 @@ def plan_data(cfg: CfgNode) -> DataPlan:
             logger.info(
                 "No val split: %d training images are held out as %s", len(held), validation
             )
-    seen = set(np.concatenate([scene.classes for scene in train]))
+    seen = _learnable_classes(train)
+    if not seen:
+        raise DataError(
+            f"{' and '.join(names)}: no labelled object to train on. Those that are held out, "
+            "under 1 px wide, outside their image or have a 'difficult' of 2 do not count"
+        )
     if unseen := [name for index, name in enumerate(classes) if index not in seen]:
         logger.warning("No training objects of: %s", ", ".join(unseen))
     tests = [name for name in tests if name != validation]
-    return DataPlan(classes, train, validation, tests, unreadable)
+    plan = DataPlan(classes, train, validation, tests, unreadable)
+    plan.leaks = [leak for name in plan.scored for leak in leaks(train, scenes_of(name), name)]
+    log_problems(plan.leaks)
+    return plan
+
+
+def _learnable_classes(scenes: Sequence[Scene]) -> set[int]:
+    if not scenes:
+        return set()
+    boxes, counts = boxes_of(scenes), [len(scene.quads) for scene in scenes]
+    limits = np.repeat([(scene.width, scene.height) for scene in scenes], counts, axis=0)
+    inside = ((boxes[:, :2] >= 0) & (boxes[:, :2] <= limits)).all(1)
+    classes, difficult = np.concatenate([(s.classes, s.difficult) for s in scenes], axis=1)
+    return set(classes[inside & (boxes[:, 3] >= 1) & (difficult < 2)].tolist())
+
+
+def warn_if_trained_on(cfg: CfgNode, names: Sequence[str]) -> None:
+    """Go by the data sets' names alone, since the training images may not be at hand."""
+    for name in names:
+        whole = re.sub(r"_(train|val)$", "_trainval", name)
+        parts = (name.replace("_trainval", part) for part in ("_train", "_val"))
+        if trained := {name, whole, *parts} & set(cfg.DATASETS.TRAIN):
+            logger.warning(
+                "%s is scored, but DATASETS.TRAIN has %s: its scores say nothing of new images",
+                name,
+                min(trained),
+            )

@@ -7,6 +7,7 @@ import torch
 from detectron2.config import CfgNode, get_cfg
 
 from .. import checkpoint
+from ..data.classes import class_key
 from ..data.fitting import fit_config
 from ..errors import ConfigError, DataError
 from ..loading import LOADED_BY_CALLER, adopt_input, adopt_sizes
@@ -64,8 +65,8 @@ def starting_model(cfg: CfgNode, data: DataPlan, last: Path | None) -> OrientedD
 def _load_what_fits(model: OrientedDetector, stored: checkpoint.Checkpoint) -> list[str]:
     """Each class keeps what was learned under its name. Returns what starts afresh."""
     tensors, offered, afresh = model.state_dict(), dict(stored["model"]), []
-    old, new = stored["classes"], model.classes
-    unknown = ", ".join(name for name in new if name not in old)
+    old, new = (list(map(class_key, names)) for names in (stored["classes"], model.classes))
+    unknown = ", ".join(name for name in model.classes if class_key(name) not in old)
     for name, layer in model.named_modules():
         if isinstance(layer, OutputConv) and (rows := layer.per_class):
             for key in {f"{name}.weight", f"{name}.bias"} & set(offered):

@@ -23,6 +23,7 @@ from .. import checkpoint, hardware
 from ..data.loaders import TrainingWindows
 from ..data.mapper import RotatedDatasetMapper, Sample
 from ..data.rasters import Bands, DecodedImages
+from ..data.summary import log_problems
 from ..errors import ConfigError, OrientError, Stopped
 from ..modeling import OrientedDetector, build_detector
 from .faults import BadSteps, StopRequests
@@ -240,6 +241,7 @@ class Trainer(TrainerBase):
             self._share_statistics()
         tests = self.test(self.cfg, self.predicting_model, self.data.tests)
         self._log(tests)
+        log_problems(self.data.leaks)  # again, beside the scores that they flatter
         return results | tests
 
     def _share_statistics(self) -> None:

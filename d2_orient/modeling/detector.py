@@ -281,7 +281,7 @@ class OrientedDetector(nn.Module):
     def _select(self, found: Detections) -> Detections:
         search = self.search
         found = found.take(found.boxes[:, 3] > 0)
-        if len(found.scores) > search.candidates:
+        if 0 < search.candidates < len(found.scores):
             self._warn_once("ORIENT.TEST.CANDIDATES cut off a window's lowest-scoring boxes.")
             found = found.take(found.scores.topk(search.candidates).indices)
         arguments = found.boxes, found.scores, search.nms_threshold, found.classes
@@ -290,11 +290,12 @@ class OrientedDetector(nn.Module):
             found = found.take(kept)._replace(boxes=boxes)
         else:
             found = found.take(geometry.nms(*arguments))
-        if len(found.scores) > search.detections_per_window:
+        if 0 < search.detections_per_window < len(found.scores):
             self._warn_once(
                 "ORIENT.TEST.DETECTIONS_PER_WINDOW cut off a window's lowest-scoring boxes."
             )
-        return found.take(slice(search.detections_per_window))
+            found = found.take(slice(search.detections_per_window))
+        return found
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -12,7 +12,7 @@ from .. import checkpoint
 from ..data import register_dataset
 from ..data.catalog import scenes_of
 from ..engine import Trainer
-from ..engine.plan import labelled_tests, plan_data
+from ..engine.plan import labelled_tests, plan_data, warn_if_trained_on
 from ..engine.run_folder import RunFolder
 from ..engine.scoring import Results, write_submission
 from ..errors import DataError, WeightsError
@@ -101,6 +101,7 @@ def _evaluate(cfg: CfgNode) -> Results:
     model = Trainer.build_model(cfg)
     model.load_state_dict(checkpoint.read(cfg.MODEL.WEIGHTS)["model"], strict=False)
     results = Trainer.test(cfg, model, names)
+    warn_if_trained_on(cfg, names)
     for name in unlabelled:
         write_submission(cfg, model, name)
     return results
