@@ -33,6 +33,10 @@ def class_colour(index: int) -> Colour:
 
 def outline(pixels: np.ndarray, quads: np.ndarray, colour: Colour, thickness: int = 1) -> None:
     """Draw ``[N, 4, 2]`` quadrilaterals on `pixels`, to a sixteenth of a pixel."""
+    across, down = quads.T
+    height, width = pixels.shape[:2]
+    beyond = (across.max(0) < -thickness) | (across.min(0) > width + thickness)
+    quads = quads[~(beyond | (down.max(0) < -thickness) | (down.min(0) > height + thickness))]
     points = np.round((quads - 0.5).clip(-1e6, 1e6) * 16).astype(np.int32)
     cv2.polylines(pixels, list(points), True, colour, thickness, cv2.LINE_AA, shift=4)
 

@@ -1,9 +1,12 @@
 """Areas, hulls and upright envelopes of polygons."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 _PAIRS_PER_CHUNK = 1 << 22
+_PAIRS_PER_REGION = 1 << 18  # on a CPU, more are first divided by place
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
@@ -22,9 +25,45 @@ def envelopes(polygons: Tensor) -> Tensor:
 
 
 def touching_pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Indices into two sets of polygons, for the pairs whose envelopes overlap."""
-    ax0, ay0, ax1, ay1 = envelopes(a).T[..., None]
-    bx0, by0, bx1, by1 = envelopes(b).T.contiguous()
+    """Indices into two sets of polygons, for the pairs whose envelopes overlap, in rising order."""
+    a, b = envelopes(a.detach()), envelopes(b.detach())
+    if not a.is_cpu or len(a) * len(b) <= _PAIRS_PER_REGION:
+        return _overlapping(a, b)
+    keys = [torch.zeros(0, dtype=torch.int64)]
+    for rows, columns in _regions(a, b):
+        i, j = _overlapping(a[rows], b[columns])
+        keys.append(rows[i] * len(b) + columns[j])
+    ordered = torch.cat(keys).sort().values
+    return ordered // len(b), ordered % len(b)
+
+
+def _regions(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Groups of neighbouring envelopes of `a`, each with those of `b` that reach into its bounds.
+
+    Halving at the median, as a k-d tree does, keeps the cost near linear however they cluster.
+    """
+    waiting = [((~a.isnan().any(1)).nonzero()[:, 0], torch.arange(len(b)))]
+    while waiting:
+        rows, columns = waiting.pop()
+        if len(rows) < 2 or len(rows) * len(columns) <= _PAIRS_PER_REGION:
+            yield rows, columns
+            continue
+        own, others = a[rows], b[columns]
+        centres = own[:, :2] + own[:, 2:]
+        # The quartiles choose the axis, since one stray object can stretch the whole range.
+        quarter = len(rows) // 4
+        first, third = (centres.kthvalue(k, 0).values for k in (1 + quarter, len(rows) - quarter))
+        axis = (third - first).argmax()
+        for half in centres[:, axis].argsort().chunk(2):
+            low, high = own[half, :2].amin(0), own[half, 2:].amax(0)
+            reached = ((others[:, :2] < high) & (low < others[:, 2:])).all(1)
+            waiting.append((rows[half], columns[reached]))
+
+
+def _overlapping(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Compare every envelope with every other."""
+    ax0, ay0, ax1, ay1 = a.T[..., None]
+    bx0, by0, bx1, by1 = b.T.contiguous()
     step = max(1, _PAIRS_PER_CHUNK // max(1, len(b)))
     found = []
     for start in range(0, max(1, len(a)), step):

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from detectron2.data import DatasetCatalog
 from detectron2.structures import Instances, RotatedBoxes
@@ -12,6 +13,7 @@ import d2_orient
 from d2_orient.data.records import Scene
 from d2_orient.evaluation import analysis
 from d2_orient.evaluation.scoring import Found, Matches, score
+from d2_orient.geometry import polygons
 
 
 def row(count):
@@ -112,3 +114,20 @@ def test_worked_analysis():
     assert by_aspect == [(1, 0), (0, None), (2, 50), (0, None), (1, 100)]
     assert shapes.ap_by("angle")[3][2:] == (1, 100)
     assert shapes.angle_errors() == approx([3, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["spread", "in a row", "with strays"])
+def test_a_crowd_is_paired_exactly_and_without_comparing_all(layout, monkeypatch):
+    reach = torch.tensor([60_000, 1] if layout == "in a row" else [1500, 1500])
+    a, b = torch.rand(2, 3000, 1, 2) * reach + torch.rand(2, 3000, 4, 2) * 30
+    if layout == "with strays":
+        a[0], a[1], b[2], a[3], b[4] = torch.nan, a[1] + 1e9, torch.nan, a[3] * 1e3, b[4] - 1e9
+        a[5, 0], b[6, 0], a[7, 0] = -1e4, 1e4, torch.inf
+    compared, overlapping = [], polygons._overlapping
+    expected = overlapping(polygons.envelopes(a), polygons.envelopes(b))
+    monkeypatch.setattr(
+        polygons, "_overlapping", lambda a, b: compared.append(len(a) * len(b)) or overlapping(a, b)
+    )
+    assert torch.equal(torch.stack(polygons.touching_pairs(a, b)), torch.stack(expected))
+    assert len(expected[0]) > 1000
+    assert sum(compared) < len(a) * len(b) / 4
