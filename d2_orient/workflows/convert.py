@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..data.formats import WRITERS, Options, read_dataset
 from ..data.formats.folders import walk
+from ..data.formats.writing import plan_images
 from ..data.records import Dataset
 from ..data.summary import log_problems
 from ..errors import OrientError
@@ -28,8 +29,9 @@ def convert(path: Path, to: str, output: Path, options: Options) -> None:
     dataset, notes = _without_repeats(dataset)
     if inside := [s.image for s in dataset.scenes if s.image.resolve().is_relative_to(output)]:
         raise OrientError(f"{output} holds the input {inside[0]}: choose another --output")
+    dataset, on_images = plan_images(dataset, to)
     with writing_folder(output) as root:
-        notes += WRITERS[to].write(dataset, root)
+        notes += WRITERS[to].write(dataset, root) + on_images
     if others := sorted(set(walk(output)) - set(Record(output).files())):
         notes.append(f"{len(others)} other files are still in the folder, such as {others[0]}.")
     for note in notes:

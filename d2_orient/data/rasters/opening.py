@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from . import picture, windowed
+from .georeference import projection_file
 from .raster import Raster, unreadable
 
 _PICTURES = (*picture.SUFFIXES, ".jpe", ".pgm", ".pnm", ".ppm")
@@ -35,4 +36,4 @@ def _has_gdal_sidecar(path: Path) -> bool:
     settings = Path(f"{path}.aux.xml")
     if settings.is_file() and re.search(b"<SRS|<NoDataValue", settings.read_bytes()):
         return True
-    return Path(f"{path}.msk").is_file()
+    return Path(f"{path}.msk").is_file() or projection_file(path) is not None
