@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from ..evaluation.evaluator import RESULT_FILES
 from ..files import BLANK_SEAL, may_replace, prepare, remove_leftovers, replacing, write_output
 
 logger = logging.getLogger(__name__)
+
+_METRICS_LINE = re.compile(rb'\{.*"iteration": \d+.*\}')
 
 
 class RunFolder:
@@ -83,7 +86,7 @@ class RunFolder:
             old.unlink()
 
     def refuse_if_used(self) -> None:
-        """A new run must not overwrite another's checkpoints, nor a config of the user's."""
+        """A new run must not overwrite another's checkpoints, nor files of the user's."""
         if found := sorted(self.path.glob("model_*.pth")):
             resume = "continue it with --resume, or " if self._resumable() else ""
             raise OrientError(
@@ -91,6 +94,11 @@ class RunFolder:
                 f"{resume}choose a new folder with OUTPUT_DIR"
             )
         prepare(self._config)
+        metrics = self.path / "metrics.json"  # a run adds lines to it, so it can have no checksum
+        if metrics.is_file():
+            with metrics.open("rb") as stream:
+                if not _METRICS_LINE.match(stream.readline()):
+                    prepare(metrics)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Detectron2's `DatasetEvaluator` over our scoring."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,6 +73,9 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
         logger.info("%s", describe(self.name, scores))
         if self.output_dir is not None:
             folder = Path(self.output_dir)
+            if unreadable and _holds_fuller_scores(folder, unreadable):
+                logger.warning("The earlier scores in %s cover more images, so they stay", folder)
+                folder /= "partial"
             scores_file, report, picture = (folder / name for name in RESULT_FILES)
             write_json(scores_file, scores)
             write_report(report, self.name, matches, scores)
@@ -82,3 +86,12 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
         for name, row in scores["classes"].items():
             results |= {f"{key}-{name}": value for key, value in row.items()}
         return {"bbox": results}
+
+
+def _holds_fuller_scores(folder: Path, unreadable: list[str]) -> bool:
+    """Whether the scores in `folder` cover an image that has become unreadable since."""
+    try:
+        earlier = json.loads((folder / RESULT_FILES[0]).read_bytes())["unreadable"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False
+    return not set(unreadable) <= set(earlier)

@@ -19,12 +19,12 @@ def _checksum(path: Path) -> str:
 class Record:
     """The checksums of an output's files, for formats that have no place for a seal.
 
-    It lies beside the output even if that is a folder, since other tools read all that is in one.
+    By default it lies beside the output, even a folder: other tools read all that is in one.
     """
 
-    def __init__(self, output: Path) -> None:
+    def __init__(self, output: Path, path: Path | None = None) -> None:
         self.output = output
-        self.path = hidden_beside(output, "written")
+        self.path = path or hidden_beside(output, "written")
 
     @cached_property
     def _checksums(self) -> dict[Path, list[str]]:

@@ -79,10 +79,10 @@ def prepare(*files: Path | None) -> None:
         _make_way(folder)
 
 
-def prepare_folder(folder: Path, files: Iterable[Path]) -> None:
+def prepare_folder(folder: Path, files: Iterable[Path], record: Record | None = None) -> None:
     """As `prepare`, for one output of many `files` in a resolved `folder`."""
-    record = Record(folder)
-    for place in folder.parent, folder:
+    record = record or Record(folder)
+    for place in record.path.parent, folder:
         _make_way(place)
     for file in files:
         _check(file, record)

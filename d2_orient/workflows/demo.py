@@ -68,9 +68,10 @@ def _replacing_demo(output: Path) -> Iterator[None]:
     """Delete an earlier demo if it is unchanged, and record what this one leaves."""
     if output.exists() and not (output / _MARKER).exists() and any(output.iterdir()):
         raise OrientError(f"{output} holds files that are not the demo's: choose another --output")
+    record = Record(output, output / _MARKER)
     with RunFolder(output).in_use():
-        (output / _MARKER).touch()
-        prepare_folder(output, _files(output))
+        record.path.touch()
+        prepare_folder(output, _files(output), record)
         for name in _OWN_FOLDERS:
             shutil.rmtree(output / name, ignore_errors=True)
         for pattern in _OWN_FILES:
@@ -79,4 +80,4 @@ def _replacing_demo(output: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        Record(output).save({file: file for file in _files(output)})
+        record.save({file: file for file in _files(output)})

@@ -1,6 +1,7 @@
 """The ``evaluate`` command: scoring any detector's Task 1 files."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -79,14 +80,17 @@ def _classes(known: Sequence[str], files: list[task1.Task1File]) -> tuple[list[s
 
 
 def _by_name(scenes: Sequence[Scene]) -> dict[str, Scene]:
-    named = {name_key(scene.image.name): scene for scene in scenes}
+    """By the scene's name, and by its file's if no other scene has that too."""
+    counts = Counter(name_key(scene.image.name) for scene in scenes)
+    named = {name_key(s.image.name): s for s in scenes if counts[name_key(s.image.name)] == 1}
     return named | {name_key(scene.name): scene for scene in scenes}
 
 
 def _refuse_strangers(
     dataset: Dataset, files: list[task1.Task1File], found: dict[str, Found]
 ) -> None:
-    known = _by_name(dataset.scenes).keys() | {name_key(p.file.stem) for p in dataset.problems}
+    known = {name for scenes in dataset.splits.values() for name in _by_name(scenes)}
+    known |= {name_key(problem.file.stem) for problem in dataset.problems}
     if strangers := {name for name in found if name_key(name) not in known}:
         file = next(file for file in files if strangers.intersection(file.images))
         name, line = next(x for x in zip(file.images, file.lines, strict=True) if x[0] in strangers)

@@ -21,7 +21,7 @@ ODD_NAMES = [
     "<script>alert(1)</script>",
     "../x",
     "oil tanker",
-    "oil-tanker",
+    "tug-boat",
     "船",
     "no",
     "747 8",
@@ -255,6 +255,14 @@ def test_bad_detections_are_named(two_splits, tmp_path, capsys, line, cause):
     assert cause in refusal(
         capsys, "evaluate", "--labels", two_splits, "--detections", tmp_path / "found"
     )
+
+
+@pytest.mark.parametrize("name", ["Storage_Tank", "storage tank", "storagetank"])
+def test_any_spelling_of_a_class_is_scored(tmp_path, name):
+    write_text(tmp_path / "labels/labelTxt/a.txt", f"{LINE} storage-tank 0")
+    write_text(tmp_path / f"found/Task1_{name}.txt", f"a 0.9 {LINE}")
+    scores = evaluate(tmp_path / "labels", tmp_path / "found")
+    assert scores["classes"]["storage-tank"]["AP50_voc12"] == 100
 
 
 def test_labels_count_even_without_their_image(generated, tmp_path):

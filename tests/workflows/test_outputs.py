@@ -191,6 +191,11 @@ def test_a_run_keeps_the_users_config_and_report(loaded):
     folder.write_config(loaded.cfg)
     folder.refuse_if_used()
     assert d2_orient.load_config(config).ORIENT.CLASSES == loaded.cfg.ORIENT.CLASSES
+    write_text(Path("run/metrics.json"), '{"iteration": 19, "lr": 0.1}\n')
+    folder.refuse_if_used()
+    write_text(Path("run/metrics.json"), '{"sales": 3}')
+    with pytest.raises(files.OutputError, match=r"metrics\.json"):
+        folder.refuse_if_used()
     write_text(Path("run/inference/own_val/report.html"), "mine")
     with pytest.raises(files.OutputError, match=r"report\.html"), folder.in_use():
         pass
@@ -246,6 +251,17 @@ def test_a_partial_result_never_replaces_a_whole_one(name, capsys):
     shutil.rmtree(f".{name}.done")
     assert "left as it was" in refusal(capsys, *words)
     assert contents(name) == whole
+
+
+def test_partial_scores_go_beside_whole_ones():
+    labelled()
+    (name,) = d2_orient.register_dataset("rescored", "data")
+    evaluator = d2_orient.RotatedDetectionEvaluator(name, "scored")
+    evaluator.evaluate()
+    evaluator.unreadable.append("a.png cannot be read")
+    evaluator.evaluate()
+    scores = (Path(folder, "scores.json").read_text() for folder in ("scored", "scored/partial"))
+    assert [len(json.loads(text)["unreadable"]) for text in scores] == [0, 1]
 
 
 def test_a_scene_that_never_worked_does_not_hold_up_new_ones(capsys):
