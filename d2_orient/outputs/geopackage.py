@@ -1,18 +1,34 @@
 """GeoPackage, with a layer in the CRS of each group of rasters."""
 
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from ..extras import require
-from ..files import BLANK_SEAL, OutputError, writing
+from ..files import BLANK_SEAL, OutputError, may_replace, prepare, writing
 from .prediction import GROUND_FIELDS, Prediction, rings
 
 _LAYER = "detections"
+
+
+def prepare_file(path: Path) -> None:
+    """As `prepare`, and a refusal names a layer that ``--overwrite`` would lose."""
+    pyogrio = require("pyogrio")
+    try:
+        prepare(path)
+    except OutputError as error:
+        layers = []
+        if path.is_file() and not may_replace(path):
+            with suppress(pyogrio.errors.DataSourceError):  # it holds rasters, or is damaged
+                layers = [name for name, _ in pyogrio.list_layers(path)]
+        if others := [name for name in layers if not re.fullmatch(rf"{_LAYER}(_\d+)?", name)]:
+            raise OutputError(f"{error}. It holds other layers, such as {others[0]!r}") from None
+        raise
 
 
 def write(path: Path, predictions: Sequence[Prediction]) -> None:
@@ -31,7 +47,7 @@ def write(path: Path, predictions: Sequence[Prediction]) -> None:
         except (errors.DataSourceError, errors.DataLayerError, sqlite3.Error) as error:
             # GDAL quotes the whole statement before the cause.
             cause = str(error).rpartition("failed: ")[2]
-            message = f"{path} could not be written ({cause}). Is its disk full?"
+            message = f"{path} could not be written; its disk may be full ({cause})"
             raise OutputError(message) from error
 
 

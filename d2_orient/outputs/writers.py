@@ -50,7 +50,7 @@ def writer_for(output: Path, images: Mapping[Path, str], classes: Sequence[str])
     """The writer for `output`, which is to hold these images' objects."""
     suffix = "" if output.is_dir() else output.suffix.lower()
     if suffix in _FILE_WRITERS:
-        prepare(output)
+        (geopackage.prepare_file if suffix == ".gpkg" else prepare)(output)
         return _FILE_WRITERS[suffix]
     if suffix in _NOT_WRITTEN or output.is_file():
         raise OrientError(f"--output must be a .geojson, .gpkg or .csv file or a folder: {output}")

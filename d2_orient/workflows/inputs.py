@@ -31,8 +31,8 @@ def find_images(inputs: Paths) -> dict[Path, str]:
         path = Path(os.path.normpath(Path(given).expanduser().absolute()))
         if path.is_dir():
             files = [f for f in walk(path) if not _NO_IMAGE.fullmatch(f.suffix.lower())]
-            images = sorted((f for f in files if f.suffix.lower() in IMAGE_SUFFIXES), key=str)
-            unknown += [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]
+            images = sorted(filter(_is_to_be_read, files), key=str)
+            unknown += set(files).difference(images)
             empty += [] if images else [given]
             paths += images
         else:
@@ -49,6 +49,11 @@ def find_images(inputs: Paths) -> dict[Path, str]:
         return {path: path.name for path in paths}
     common = os.path.commonpath(paths)
     return {path: path.relative_to(common).as_posix() for path in paths}
+
+
+def _is_to_be_read(file: Path) -> bool:
+    """A link to nowhere may have been a folder of scenes, so it has to fail as a scene does."""
+    return file.suffix.lower() in IMAGE_SUFFIXES or not file.exists()
 
 
 def _name_passed_over(level: int, reason: str, files: set[Path]) -> None:

@@ -253,6 +253,13 @@ def test_a_partial_result_never_replaces_a_whole_one(name, capsys):
     assert contents(name) == whole
 
 
+def test_a_linked_folder_that_has_gone_counts_as_unreadable(capsys):
+    scene(), Path("in/more").symlink_to(scene("disk/b.tif").parent)
+    command("predict", MODEL, "in", "--output", "out.csv")
+    shutil.rmtree("disk")
+    assert "left as it was" in refusal(capsys, "predict", MODEL, "in", "--output", "out.csv")
+
+
 def test_partial_scores_go_beside_whole_ones():
     labelled()
     (name,) = d2_orient.register_dataset("rescored", "data")

@@ -18,6 +18,7 @@ from rasterio.warp import transform
 import d2_orient
 from d2_orient import DataError
 from d2_orient.data.generated import write_geotiff
+from d2_orient.data.rasters import open_raster
 from d2_orient.modeling import OrientedDetector
 from d2_orient.workflows.evaluate import evaluate
 
@@ -49,8 +50,13 @@ def planted(path, grid=GRIDS["UTM"]):
 
 
 def assert_on_their_pixels(model, grid, tmp_path):
+    """The objects are rectangles on the ground, so oblong pixels show them stretched."""
+    sides = np.array(open_raster(planted(tmp_path / "a.tif", grid)).pixel_size)
+    stretch = np.round(sides.max() / sides, 2)
+    stretched = cv2.resize(painted(BOXES, 600, 800), None, None, *stretch)
+    write_geotiff(tmp_path / "a.tif", stretched, *grid)
     for name in "out.geojson", "out.gpkg":
-        command("predict", model, planted(tmp_path / "a.tif", grid), "--output", tmp_path / name)
+        command("predict", model, tmp_path / "a.tif", "--output", tmp_path / name)
         meta, _, shapes, _ = raw.read(tmp_path / name)
         expected_crs = rasterio.CRS.from_user_input("EPSG:4326" if "json" in name else grid[1])
         assert rasterio.CRS.from_user_input(meta["crs"]) == expected_crs
@@ -61,7 +67,7 @@ def assert_on_their_pixels(model, grid, tmp_path):
             pixels = np.transpose(
                 rasterio.transform.rowcol(rasterio.Affine(*grid[0]), x, y, op=lambda v: v)
             )
-            ours, true = shapely.Polygon(pixels[:, ::-1]), shapely.Polygon(corners(box))
+            ours, true = shapely.Polygon(pixels[:, ::-1] / stretch), shapely.Polygon(corners(box))
             assert ours.hausdorff_distance(true) < 1
 
 

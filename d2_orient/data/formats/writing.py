@@ -12,12 +12,12 @@ from ...files import safe_name
 from ..rasters import Raster, open_raster
 from ..rasters.companions import opened_by_gdal, sidecars
 from ..rasters.encoding import write_png, write_tiff
+from ..rasters.opening import PICTURE_SUFFIXES
 from ..records import Dataset, Scene
 
 _TOOLS = {"dota": "MMRotate", "yolo": "Ultralytics", "coco": "COCO's tools"}
 _COMMON_PICTURES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")
 _OTHER_JPEGS = (".jfif", ".jpe")
-_OTHER_PICTURES = (".pgm", ".pnm", ".ppm")
 _TIFFS = (".tif", ".tiff")
 _COMMON_COMPRESSIONS = (None, "none", "deflate", "jpeg", "lzw", "packbits")
 _MOST_PIXELS, _LONGEST_SIDE = 1 << 30, 1_000_000  # OpenCV's limit, and libpng's
@@ -63,7 +63,7 @@ def _form(scene: Scene, to: str) -> _Form:
     if scene.damage:
         raise DataError(scene.damage)
     suffix, png = scene.image.suffix.lower(), _Form(".png", encoded_anew=True)
-    if suffix in (*_COMMON_PICTURES, *_OTHER_JPEGS, *_OTHER_PICTURES):
+    if suffix in PICTURE_SUFFIXES:
         if to == "dota":  # MMRotate adds ".png" to the name of each label file
             return _Form(".png") if suffix == ".png" else png
         if suffix in _COMMON_PICTURES:

@@ -7,9 +7,9 @@ from . import picture, windowed
 from .georeference import projection_file
 from .raster import Raster, unreadable
 
-_PICTURES = (*picture.SUFFIXES, ".jpe", ".pgm", ".pnm", ".ppm")
+PICTURE_SUFFIXES = (*picture.SUFFIXES, ".jpe", ".pgm", ".pnm", ".ppm")
 _RASTERS = (*windowed.SUFFIXES, ".bil", ".bip", ".bsq", ".img", ".j2k", ".nitf", ".ntf", ".pix")
-IMAGE_SUFFIXES = _PICTURES + _RASTERS  # what counts as an image in a folder
+IMAGE_SUFFIXES = PICTURE_SUFFIXES + _RASTERS  # what counts as an image in a folder
 
 _PICTURE_SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff|BM|GIF8|RIFF....WEBP|....ftypavif", re.S)
 
@@ -23,7 +23,7 @@ def open_raster(path: Path) -> Raster:
 
 def _is_picture(path: Path) -> bool:
     if (suffix := path.suffix.lower()) in IMAGE_SUFFIXES:
-        return suffix in _PICTURES
+        return suffix in PICTURE_SUFFIXES
     try:
         with path.open("rb") as stream:
             return _PICTURE_SIGNATURE.match(stream.read(12)) is not None
