@@ -56,7 +56,8 @@ class Record:
         checksums = {place: [_checksum(file)] for place, file in staged.items()}
         for file in present:
             checksums.setdefault(file, []).append(_checksum(file))
-        named = {path.relative_to(self.output).as_posix(): v for path, v in checksums.items()}
+        depth = len(self.output.parts)
+        named = {"/".join(path.parts[depth:]): values for path, values in checksums.items()}
         with replacing(self.path) as stream:
             stream.write(json.dumps(named).encode())
 

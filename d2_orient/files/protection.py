@@ -123,11 +123,14 @@ def writing_folder(folder: Path, outdated: Iterable[Path] = ()) -> Iterator[Path
     with explaining_failure(folder), stage_in(home) as stage:
         (root := stage / "files").mkdir()
         yield root
-        made = {folder / f.relative_to(root): f for f in root.rglob("*") if f.is_file()}
+        made = {}
+        for parent, _, names in os.walk(root):
+            place = folder / Path(parent).relative_to(root)
+            made |= {place / name: Path(parent, name) for name in names}
         record = Record(folder)
         earlier = record.files()
         stale = {*earlier, *outdated} - made.keys()
-        for file in (*made, *stale):
+        for file in (*made, *stale) if folder.exists() else ():
             _check(file, record)
         record.save(made, [] if may_overwrite() else earlier)
         if not folder.exists():

@@ -22,17 +22,19 @@ def convert(path: Path, to: str, output: Path, options: Options) -> None:
     source, output = path.resolve(), output.resolve()
     if output.is_relative_to(source) or source.is_relative_to(output):
         raise OrientError(f"{output} is, holds or lies in the input: choose another --output")
+    used = output.is_dir() and any(output.iterdir())
     # Any other file there would pass for a part of the data set.
-    prepare_folder(output, walk(output) if output.is_dir() and not may_overwrite() else ())
+    prepare_folder(output, walk(output) if used and not may_overwrite() else ())
     dataset = read_dataset(path, options=options).with_images()
     log_problems(dataset.problems)
     dataset, notes = _without_repeats(dataset)
-    if inside := [s.image for s in dataset.scenes if s.image.resolve().is_relative_to(output)]:
-        raise OrientError(f"{output} holds the input {inside[0]}: choose another --output")
+    for scene in dataset.scenes if used else ():
+        if scene.image.resolve().is_relative_to(output):
+            raise OrientError(f"{output} holds the input {scene.image}: choose another --output")
     dataset, on_images = plan_images(dataset, to)
     with writing_folder(output) as root:
         notes += WRITERS[to].write(dataset, root) + on_images
-    if others := sorted(set(walk(output)) - set(Record(output).files())):
+    if used and (others := sorted(set(walk(output)) - set(Record(output).files()))):
         notes.append(f"{len(others)} other files are still in the folder, such as {others[0]}.")
     for note in notes:
         logger.warning("%s", note)
