@@ -10,8 +10,8 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import DataError
-from .formats import dota, hrsc, read_dataset, ucas_aod
-from .formats.assembly import assemble
+from .classes import class_key
+from .formats import dota, hrsc, read_dataset, survey_dataset, ucas_aod
 from .formats.folders import Folder
 from .formats.listing import Options
 from .records import Dataset, Record, Scene
@@ -88,19 +88,21 @@ def classes_of(name: str) -> tuple[str, ...]:
 
 def classes_of_all(names: Sequence[str]) -> tuple[str, ...]:
     """The class names of several registered data sets, in order of appearance."""
-    return tuple(dict.fromkeys(label for name in names for label in classes_of(name)))
+    spellings: dict[str, str] = {}
+    for label in (label for name in names for label in classes_of(name)):
+        spellings.setdefault(class_key(label), label)
+    return tuple(spellings.values())
 
 
 @functools.cache
 def _read_built_in(root: Path, module: ModuleType, version: str | None) -> Dataset:
-    folder = Folder(root)
-    if not (root.is_dir() and module.recognises(folder)):
+    if not (root.is_dir() and module.recognises(Folder(root))):
         raise DataError(
             f"{module.NAME} was expected in {root}, as {module.LAYOUT}. Put it there, set "
             "DETECTRON2_DATASETS to the folder that holds it, or name your own with --data."
         )
-    listing = module.read(folder, Options(version=version))
-    dataset = assemble(module.NAME, listing).whole().with_images()
+    dataset = survey_dataset(root, (), Options(version=version), formats=[module])
+    dataset = dataset.whole().with_images()
     log_summary(dataset, root)
     return dataset
 

@@ -1,7 +1,7 @@
 """The record that every label format is read into."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from ..errors import DataError
 from ..tiling import PixelSize
 
 Record = dict[str, Any]  # one image in Detectron2's data set format
+
+# The `difficult` of a region that is no object of its scene, and is no background either.
+IGNORED = 3
 
 
 class Problem(NamedTuple):
@@ -45,6 +48,7 @@ class Scene:
     labelled: bool = True
     pixel_size: PixelSize | None = None
     damage: str = ""  # why its image cannot be opened, if it cannot
+    part: str = ""  # its split, if several splits each label other objects in the image
 
     @property
     def has_image(self) -> bool:
@@ -55,6 +59,13 @@ class Scene:
         """Each object's eight coordinates, class and ``difficult`` flag."""
         columns = self.quads.reshape(-1, 8), self.classes, self.difficult
         return zip(*(column.tolist() for column in columns), strict=True)
+
+    def without_ignored(self) -> "Scene":
+        """Itself, less its `IGNORED` regions."""
+        if (kept := self.difficult != IGNORED).all():
+            return self
+        columns = self.quads[kept], self.classes[kept], self.difficult[kept]
+        return replace(self, quads=columns[0], classes=columns[1], difficult=columns[2])
 
     def to_record(self) -> Record:
         """Detectron2's form. Each annotation also keeps its ``quad`` and ``difficult``."""
@@ -117,12 +128,23 @@ class Dataset:
     @property
     def scenes(self) -> list[Scene]:
         """Each image once, though splits such as ``trainval`` repeat them."""
-        return list({s.image: s for split in self.splits.values() for s in split}.values())
+        return list(
+            {(s.image, s.part): s for split in self.splits.values() for s in split}.values()
+        )
 
     @property
     def difficult_objects(self) -> int:
         """How many objects are flagged."""
         return sum(int(np.count_nonzero(scene.difficult)) for scene in self.scenes)
+
+    def without_ignored(self) -> tuple["Dataset", list[str]]:
+        """Only its objects, and a note on any ignored regions for those who write it."""
+        count = sum(int((scene.difficult == IGNORED).sum()) for scene in self.scenes)
+        if not count:
+            return self, []
+        splits = {name: [s.without_ignored() for s in split] for name, split in self.splits.items()}
+        note = f"{count} ignored regions are not written, since other tools would learn them as objects."
+        return replace(self, splits=splits), [note]
 
     def whole(self) -> "Dataset":
         """Itself, if every file could be read."""

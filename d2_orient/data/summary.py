@@ -33,7 +33,7 @@ def _classes_of(scenes: Sequence[Scene]) -> np.ndarray:
 def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
     counts = np.bincount(_classes_of(scenes), minlength=len(classes)).tolist()
     return {
-        "images": len(scenes),
+        "images": len({scene.image for scene in scenes}),
         "objects": sum(counts),
         "classes": dict(zip(classes, counts, strict=True)),
     }
@@ -51,12 +51,14 @@ def _shapes(boxes: np.ndarray) -> dict[str, dict[str, float]]:
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
     """Counts by class and split, and the spread of sizes in px and of aspect ratios."""
+    dataset, _ = dataset.without_ignored()
     scenes, classes = dataset.scenes, dataset.classes
     boxes, labels = boxes_of(scenes), _classes_of(scenes)
     return {
         "format": dataset.format,
         **_counts(scenes, classes),
         "difficult": dataset.difficult_objects,
+        "rotated": int((abs((boxes[:, 4] + 45) % 90 - 45) > 0.01).sum()),
         "splits": {name: _counts(split, classes) for name, split in dataset.splits.items()},
         "shapes": _shapes(boxes),
         "shapes_by_class": {name: _shapes(boxes[labels == i]) for i, name in enumerate(classes)},
@@ -102,6 +104,7 @@ def describe(summary: dict[str, Any], path: str | Path) -> str:
         f"{path}, read as {summary['format']}: {summary['images']} images, "
         f"{summary['objects']} objects, {summary['difficult']} of them difficult\n"
         f"{table(rows)}\nSizes are medians, with the 5th to 95th percentile."
+        + (" No object is rotated." if summary["objects"] and not summary["rotated"] else "")
     )
 
 

@@ -6,8 +6,7 @@ import shapely
 from detectron2.engine import DefaultPredictor
 from helpers import mutated, write_image, write_text
 from oracles import corners
-from pyogrio import raw
-from rasterio.warp import transform
+from tool_samples import write_layer
 
 import d2_orient
 from d2_orient import DataError, checkpoint
@@ -16,15 +15,6 @@ from d2_orient.data.generated import generate_scene, write_geotiff
 from d2_orient.workflows.train import train
 
 QUAD = corners((60, 50, 40, 10, 30))
-
-
-def write_layer(path, quads, crs="EPSG:32631", **fields):
-    """`quads` are in the pixels of `write_geotiff`'s grid."""
-    x, y = (np.reshape(quads, (-1, 2)) * (0.5, -0.5) + (500_000, 6_000_000)).T
-    points = np.transpose(transform("EPSG:32631", crs, x, y)).reshape(-1, 4, 2)
-    columns = [np.array(values, object) for values in fields.values()]
-    shapes = shapely.to_wkb(shapely.polygons(points))
-    raw.write(str(path), shapes, columns, list(fields), geometry_type="Polygon", crs=crs)
 
 
 @pytest.mark.parametrize(

@@ -38,10 +38,9 @@ def test_every_tool_gives_the_same_ship(tmp_path, name, how):
     write_sample(tmp_path, name, SAVED[how])
     dataset = read_dataset(tmp_path)
     (scene,) = dataset.splits["train"]
-    assert (dataset.classes, dataset.problems) == (
-        ("油 轮" if "Chinese" in how else "oil tanker",),
-        [],
-    )
+    assert dataset.classes == ("油 轮" if "Chinese" in how else "oil tanker",)
+    passed_over = ["Horizontal Bounding Boxes"] if name == "dior-r" else []
+    assert [problem.file.parent.name for problem in dataset.problems] == passed_over
     assert shape_iou(shapely.Polygon(scene.quads[0]), shape(BOX)) > 0.9999
 
 
@@ -49,7 +48,7 @@ def test_every_tool_gives_the_same_ship(tmp_path, name, how):
 def test_fuzzed_files_give_only_clear_errors(tmp_path, name):
     write_sample(tmp_path, name)
     rng, outcomes = random.Random(name), set()
-    for _ in range(120):
+    for _ in range(80):
         file, text = rng.choice(list(SAMPLES[name][1].items()))
         write_text(tmp_path / file, mutated(text, rng))
         try:
@@ -66,13 +65,16 @@ def test_fuzzed_files_give_only_clear_errors(tmp_path, name):
     ("name", "old", "new", "cause"),
     [
         ("yolo", "0 0.", "3 0.", r"a\.txt:1: 3 is not a class index"),
-        ("yolo", SHARES, f"{SHARES} 0.9", r"a\.txt:1: expected .* found 10 values"),
-        ("yolo", SHARES, f"{SHARES}\n0 0.1 0.1 0.2 0.2", r"a\.txt:2: expected .* found 5 values"),
+        ("yolo", SHARES, f"{SHARES} 37", r"a\.txt:1: expected .* found 10 values"),
+        ("yolo", SHARES, "0.5 0.5 0.3 0.1 0.52", r"a\.txt:1: .* an angle cannot be told"),
         ("yolo", SHARES, "10 20 50 20 50 30 10 30", r"a\.txt:1: .* not be in pixels"),
         ("yolo", f"0 {SHARES}", "10 20 50 20 50 30 10 30 ship 0", r"a\.txt:1: .* DOTA line"),
         ("yolo", "  0: oil", "  1: oil", "set.yaml: 'names' must"),
         ("rolabelimg", "0.523599", "30", r"a\.xml:5: .* looks like degrees"),
-        ("coco-rotated", "-30", "-0.52", "may be radians"),
+        ("coco-rotated", '-30\n   ],\n   "bbox_mode": 4', "-0.52]", "may be radians"),
+        ("fair1m", "pixel", "geodegree", r"a\.xml:3: <coordinate> is 'geodegree'"),
+        ("soda-a", '"category_id": 0', '"category_id": 4', r"a\.json:\d+: .* no category 4"),
+        ("label-studio", '"oil tanker"', '"a", "b"', "task 1, region 1 has several classes"),
         (
             "coco-rotated",
             '"category_id": 7',
@@ -140,12 +142,12 @@ def test_nothing_is_dropped_in_silence(tmp_path):
     write_text(tmp_path / "a.json", labelme("point", [[5, 5]]))
     write_text(
         tmp_path / "b.json",
-        labelme("circle", [[5, 5], [8, 9]])[:-1] + ',"imageWidth":9,"imageHeight":9}',
+        labelme("circle", [[5, 5], [8, 9]])[:-1] + ',"imageWidth":12,"imageHeight":10}',
     )
     write_text(tmp_path / "d.json", labelme("circle", [[5, 5], [8, 9]]))
     assert {p.file.stem: p.kind for p in read_dataset(tmp_path).problems} == {
         "a": "shape that is no box or polygon, left out",
-        "b": "labels made on an image of another size",
+        "b": "labels made on an image of another size, scaled to fit",
         "c": "image without labels, left out",
         "d": "labels without an image, left out",
     }

@@ -1,6 +1,7 @@
 """From any format's listing to checked scenes with one class list."""
 
 import difflib
+import math
 import os
 import re
 from collections import Counter, defaultdict
@@ -12,15 +13,17 @@ import torch
 
 from ... import geometry
 from ...errors import DataError, ImageError
-from ..rasters import open_raster
+from ..classes import class_key
+from ..rasters import Raster, open_raster
 from ..rasters.picture import turned_upright
-from ..records import Dataset, Problem, Scene
-from .folders import name_key
+from ..records import IGNORED, Dataset, Problem, Scene
 from .listing import Entry, Label, Listing
 from .outlines import quads_of, untangled
 from .parsing import place
+from .path_words import name_key
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_ROUNDING = 1.5  # px, by which the sides of a resized image may miss its proportions
 
 
 def assemble(
@@ -33,11 +36,16 @@ def assemble(
     dataset = Dataset(format_name, (), {}, list(listing.problems), list(listing.errors))
     splits = _usable(listing, need_images, dataset.problems)
     entries = list({id(entry): entry for split in splits.values() for entry in split}.values())
-    used = Counter(label.name for e in entries for label in e.sheet.labels if label.outline)
+    labels = [label for entry in entries for label in entry.sheet.labels if label.outline]
+    used = Counter(label.name for label in labels if label.difficult != IGNORED)
     commonest = _distinct(name for name, _ in used.most_common())
-    dataset.classes = _distinct(classes or listing.classes or sorted(commonest, key=_class_key))
-    index = {_class_key(name): position for position, name in enumerate(dataset.classes)}
-    lookup = {name: index.get(_class_key(name)) for name in used}
+    dataset.classes = _distinct(classes or listing.classes or sorted(commonest, key=name_key))
+    index = {class_key(name): position for position, name in enumerate(dataset.classes)}
+    # An ignored region may have no class of its own.
+    lookup: dict[str, int | None] = {
+        x.name: index.get(class_key(x.name), 0) for x in labels if x.difficult == IGNORED
+    }
+    lookup |= {name: index.get(class_key(name)) for name in used}
     drafts = {}
     for entry in entries:
         try:
@@ -70,15 +78,11 @@ def _usable(listing: Listing, need_images: bool, problems: list[Problem]) -> dic
     return splits
 
 
-def _class_key(name: str) -> str:
-    return name_key(" ".join(name.split()))
-
-
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """Of names that differ only in case or spacing, the first stands for all."""
+    """Of names that differ only in case, spaces, hyphens or underscores, the first stands for all."""
     spellings: dict[str, str] = {}
     for name in names:
-        spellings.setdefault(_class_key(name), _CONTROL.sub("?", " ".join(name.split())))
+        spellings.setdefault(class_key(name), _CONTROL.sub("?", " ".join(name.split())))
     return tuple(spellings.values())
 
 
@@ -103,19 +107,10 @@ class _Draft:
         except ImageError as error:
             raster, damage = None, str(error)
         size = (raster.width, raster.height) if raster else (0, 0)
-        self.scales = size if raster and entry.sheet.in_shares else (1, 1)
-        self.as_stored = None  # the raster, if the labels were drawn with its EXIF turn ignored
-        if raster and (stated := entry.sheet.size):
-            stored = size[::-1] if raster.orientation > 4 else size
-            if (
-                raster.orientation > 1
-                and stated == stored
-                and (stated != size or entry.sheet.ignores_exif)
-            ):
-                self.as_stored = raster
-            elif stated != size:
-                kind = "labels made on an image of another size"
-                dataset.problems.append(Problem(kind, source, None, raster.path.name))
+        self.scales: tuple[float, float] = size if raster and entry.sheet.in_shares else (1, 1)
+        self.as_stored: Raster | None = None  # if the labels were drawn with its EXIF turn ignored
+        if raster and entry.sheet.size and (self.labels or entry.sheet.size == size):
+            self._fit(entry.sheet.size, raster, entry.sheet.ignores_exif, dataset.problems)
         self.scene = Scene(
             name=entry.name,
             image=entry.image or source / entry.name,
@@ -127,7 +122,43 @@ class _Draft:
             labelled=entry.source is not None,
             pixel_size=raster.pixel_size if raster else None,
             damage=damage,
+            part=entry.part,
         )
+
+    def _fit(
+        self,
+        stated: tuple[float, float],
+        raster: Raster,
+        ignores_exif: bool,
+        problems: list[Problem],
+    ) -> None:
+        """Turn and scale labels that were drawn on an image of the `stated` size."""
+        size = raster.width, raster.height
+        stored = size[::-1] if raster.orientation > 4 else size
+        if (
+            raster.orientation > 1
+            and _same_proportions(stated, stored)
+            and (ignores_exif or not _same_proportions(stated, size))
+        ):
+            self.as_stored, size = raster, stored
+        if stated == size:
+            return
+        if not _same_proportions(stated, size):
+            raise DataError(
+                f"{self.source}: the labels of {raster.path.name} were made on {stated[0]:g} x "
+                f"{stated[1]:g} px, but it has {size[0]} x {size[1]}, in other proportions. Use the "
+                "image that was labelled or, if this is that image, correct the stated size"
+            )
+        self.scales = size[0] / stated[0], size[1] / stated[1]
+        kind = "labels made on an image of another size, scaled to fit"
+        problems.append(Problem(kind, self.source, None, raster.path.name))
+
+
+def _same_proportions(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Whether the smaller is the larger one resized, with its sides rounded."""
+    small, large = sorted((first, second), key=max)
+    factor = max(small) / max(large)
+    return all(abs(a - factor * b) <= _ROUNDING for a, b in zip(small, large, strict=True))
 
 
 def _bad_class(label: Label, source: Path, classes: Sequence[str]) -> DataError:
@@ -164,6 +195,20 @@ def _fill_in(drafts: list[_Draft], problems: list[Problem]) -> None:
         problems += [
             _problem(kind, drafts[owners[i]].source, labels[i]) for i in flags.nonzero()[0]
         ]
+    for i, label in enumerate(labels):
+        if label.unused_angle and _lacks_its_angle(label, quads[i]):
+            kind = f"upright object whose {label.unused_angle[0]!r} looks like an angle, and is not used"
+            problems.append(_problem(kind, drafts[owners[i]].source, label))
+
+
+def _lacks_its_angle(label: Label, quad: np.ndarray) -> bool:
+    """A turned shape shows its angle already, and so do the corners of one turned by quarters."""
+    assert label.unused_angle, "only labels with such a field are asked"
+    sides = abs(quad - np.roll(quad, 1, 0))
+    if (sides.min(1) > 1e-3 * sides.max(1)).any():
+        return False
+    quarters = (label.unused_angle[1] / quarter for quarter in (90, math.pi / 2))
+    return len(label.outline) == 5 or all(abs(turns - round(turns)) > 0.01 for turns in quarters)
 
 
 def _repeats(quads: np.ndarray, owners: np.ndarray) -> np.ndarray:

@@ -1,51 +1,60 @@
 """CVAT for images 1.1: one XML file for a whole task."""
 
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from ...errors import DataError
-from .folders import Folder, ImageIndex, mentions, split_in
-from .listing import Entry, Label, Listing, Options, Sheet
-from .outlines import decoded_runs, mask_outline, upright_box
-from .parsing import Element, difficulty, numbers, read_xml, stated_size
+from .angles import unused_angle
+from .folders import Folder, Mark
+from .listing import Label, Listing, Options, Sheet
+from .outlines import decoded_runs, joined, mask_outline, upright_box
+from .pairing import Listed, located
+from .parsing import Element, difficulty, numbers, point_list, read_xml, stated_size
+from .path_words import split_in
+from .splitting import split_by_paths
 
 NAME = "CVAT"
 LAYOUT = "annotations.xml, exported as 'CVAT for images', with the images"
 
-_MARK = rb"<annotations[\s>]"
+_MARK = Mark(".xml", rb"<annotations[\s>]")
 
 
 def recognises(folder: Folder) -> bool:
     """Whether an XML file in it opens with ``<annotations>``."""
-    return folder.holds(".xml", _MARK)
+    return folder.holds(_MARK)
 
 
 def read(folder: Folder, options: Options) -> Listing:
-    """Split by each image's subset, or else by folders."""
-    listing, index = Listing(), ImageIndex(folder.images())
-    for path in (path for path in folder.files(".xml") if mentions(path, _MARK)):
-        root = read_xml(path, "annotations")
-        if (track := root.find("track")) is not None:
-            raise DataError(
-                f"{path}:{track.sourceline}: this is 'CVAT for video'; "
-                "export the task as 'CVAT for images'"
-            )
-        listing.classes += tuple(
-            label.findtext("name", "")
-            for label in root.iterfind("meta//labels/label")
-            if label.findtext("type") != "tag" and label.findtext("name", "").strip()
-        )
-        for element in root.iter("image"):
-            name, subset = _attribute(element, "name", path), element.get("subset", "")
-            labels = [_label(shape, path) for shape in element if shape.tag != "tag"]
-            sheet = Sheet(labels, stated_size(element.get("width"), element.get("height")))
-            image = index.named(f"{subset}/{name}", path)
-            entry = Entry((image or PureWindowsPath(name)).stem, image, path, sheet)
-            if split := split_in(subset) or split_in(path.stem):
-                listing.add(split, [entry])
-            else:
-                listing.split_by_folders(folder, [entry])
-    listing.add_unlabelled(folder, index)
+    """Split by each image's subset, or else by paths."""
+    listing, listed = Listing(), []
+    for path in folder.marked(_MARK):
+        with listing.reading(path):
+            listed += _images(path, listing)
+    split_by_paths(folder, located(folder, listed, listing), listing)
     return listing
+
+
+def _images(path: Path, listing: Listing) -> list[Listed]:
+    root, listed = read_xml(path, "annotations"), []
+    if (track := root.find("track")) is not None:
+        raise DataError(
+            f"{path}:{track.sourceline}: this is 'CVAT for video'; "
+            "export the task as 'CVAT for images'"
+        )
+    listing.classes += tuple(
+        label.findtext("name", "")
+        for label in root.iterfind("meta//labels/label")
+        if label.findtext("type") != "tag" and label.findtext("name", "").strip()
+    )
+    for element in root.iter("image"):
+        name, subset = _attribute(element, "name", path), element.get("subset", "")
+        shapes = [shape for shape in element if shape.tag != "tag"]
+        groups = [s.get("group_id") if s.tag in ("polygon", "mask") else None for s in shapes]
+        groups = [None if group == "0" else group for group in groups]
+        labels = joined([_label(shape, path) for shape in shapes], groups)
+        sheet = Sheet(labels, stated_size(element.get("width"), element.get("height")))
+        split = split_in(subset) or split_in(path.stem)
+        listed.append(Listed(path, f"{subset}/{name}", sheet, split))
+    return listed
 
 
 def _attribute(element: Element, name: str, path: Path) -> str:
@@ -55,9 +64,10 @@ def _attribute(element: Element, name: str, path: Path) -> str:
 
 
 def _label(shape: Element, path: Path) -> Label:
-    flags = (a.text for a in shape.iter("attribute") if a.get("name", "").lower() == "difficult")
-    flag = difficulty(next(flags, ""), path, shape.sourceline)
-    return Label(_outline(shape, path), _attribute(shape, "label", path), flag, shape.sourceline)
+    fields = {a.get("name", "").lower(): a.text for a in shape.iter("attribute")}
+    name, line = _attribute(shape, "label", path), shape.sourceline
+    flag = difficulty(fields.get("difficult"), path, line)
+    return Label(_outline(shape, path), name, flag, line, "", unused_angle(fields))
 
 
 def _outline(shape: Element, path: Path) -> list[float]:
@@ -74,10 +84,7 @@ def _outline(shape: Element, path: Path) -> list[float]:
         x, y, rx, ry = values("cx", "cy", "rx", "ry")
         return upright_box(x - rx, y - ry, x + rx, y + ry, clockwise)
     if shape.tag == "polygon":
-        points = [point.split(",") for point in _attribute(shape, "points", path).split(";")]
-        if any(len(point) != 2 for point in points):
-            raise DataError(f"{path}:{line}: points must be written 'x1,y1;x2,y2;...'")
-        return numbers([value for point in points for value in point], path, line)
+        return point_list(_attribute(shape, "points", path).split(";"), path, line)
     if shape.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
         runs = _attribute(shape, "rle", path).split(",")

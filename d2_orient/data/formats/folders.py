@@ -1,37 +1,29 @@
-"""Finding the files of a labelled folder, and telling which split each is in."""
+"""Finding the files of a labelled folder, and telling what kind each is."""
 
-import itertools
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
-from ...errors import DataError
+from ...files import is_own_output
 from ..rasters import IMAGE_SUFFIXES
+from .path_words import name_key, proper_name, split_among, split_in, split_name
 
-_SPLIT_ALIASES = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
-_SPLITS = {"train", "val", "test", "trainval", *_SPLIT_ALIASES}
+__all__ = [
+    "Folder",
+    "Mark",
+    "Position",
+    "by_directory",
+    "find_folder",
+    "name_key",
+    "split_name",
+    "walk",
+]
+
 _SNIFFED_FILES = 50
-
-
-def split_name(word: str) -> str:
-    """``Valid`` -> ``val``, and so on."""
-    return _SPLIT_ALIASES.get(word.lower(), word.lower())
-
-
-@lru_cache(maxsize=1024)
-def split_in(text: str) -> str | None:
-    """The split that a name or path mentions last, as ``instances_val2017`` does."""
-    words = [word for word in re.findall(r"[a-z]+", text.lower()) if word in _SPLITS]
-    return split_name(words[-1]) if words else None
-
-
-def name_key(name: str) -> str:
-    """What names that differ only in letter case, or in how accents are stored, have in common."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _children(folder: Path) -> list[Path]:
@@ -40,17 +32,13 @@ def _children(folder: Path) -> list[Path]:
     return [folder / name for name in found]
 
 
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The visible folders in `folder`, by lower-case name."""
-    return {path.name.lower(): path for path in _children(folder)}
-
-
 def find_folder(root: Path, *choices: str) -> Path | None:
     """The first of these relative paths that is a folder, in any letter case."""
     for choice in choices:
         folder: Path | None = root
         for part in choice.lower().split("/"):
-            folder = subfolders(folder).get(part) if folder else None
+            children = _children(folder) if folder else []
+            folder = next((child for child in children if child.name.lower() == part), None)
         if folder:
             return folder
     return None
@@ -67,11 +55,62 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         yield from walk(child, (*_above, real))
 
 
+def directory_of(path: Path) -> str:
+    """``str(path.parent)``, without the cost of making a path."""
+    return str(path).rpartition(os.sep)[0]
+
+
+def by_directory(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    """The files that lie in each directory."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[directory_of(path)].append(path)
+    return groups
+
+
+class Mark:
+    """How to know a format's files: their suffix, and patterns that all occur in them."""
+
+    def __init__(self, suffix: str, *patterns: bytes) -> None:
+        self.suffix = suffix
+        self._patterns = [re.compile(p, re.IGNORECASE | re.MULTILINE) for p in patterns]
+
+    def is_on(self, path: Path) -> bool:
+        """Whether this file has the patterns, in any letter case."""
+        if not path.is_file():
+            return False
+        # XML may be in UTF-16, and lines may end as they did on old Macs.
+        text = path.read_bytes().replace(b"\0", b"").replace(b"\r", b"\n")
+        return all(pattern.search(text) for pattern in self._patterns)
+
+    def is_among(self, paths: Sequence[Path]) -> bool:
+        """Whether it is on one of a sample of these files, which leaves out empty ones."""
+        step = max(1, len(paths) // _SNIFFED_FILES)
+        spread = (path for start in range(step) for path in paths[start::step])
+        filled = (path for path in spread if path.is_file() and path.stat().st_size)
+        return any(self.is_on(path) for _, path in zip(range(_SNIFFED_FILES), filled, strict=False))
+
+
+class Position(NamedTuple):
+    """Where in a data set a file lies, or is said to lie."""
+
+    folders: tuple[str, ...]  # from the root down
+    names: tuple[str, ...]  # the proper names among them, such as that of a site or a batch
+    split: str | None
+
+    @classmethod
+    def of(cls, folders: Sequence[str]) -> "Position":
+        """That of a file under these folders."""
+        names = tuple(filter(None, map(proper_name, folders)))
+        return cls(tuple(folders), names, split_among(folders))
+
+
 class Folder:
     """A folder whose files are listed once."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._positions: dict[str, Position] = {}
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[Path]]:
@@ -82,62 +121,53 @@ class Folder:
 
     def files(self, *suffixes: str, under: Path | None = None) -> list[Path]:
         """The files of these kinds, anywhere or `under` one sub-folder."""
-        start = f"{under or self.root}{os.sep}"
         found = (path for suffix in suffixes for path in self._by_suffix.get(suffix, ()))
-        return sorted((path for path in found if str(path).startswith(start)), key=str)
+        return sorted(_under(found, under), key=str)
+
+    @cached_property
+    def _images(self) -> list[Path]:
+        own = set(filter(is_own_output, self._by_suffix.get(".png", ())))  # we draw only PNG
+        return [path for path in self.files(*IMAGE_SUFFIXES) if not (own and path in own)]
 
     def images(self, under: Path | None = None) -> list[Path]:
-        """The image files."""
-        return self.files(*IMAGE_SUFFIXES, under=under)
+        """The image files, without our own previews and pictures."""
+        return _under(self._images, under)
 
-    def holds(self, suffix: str, pattern: bytes) -> bool:
-        """Whether one of the first files of this kind has `pattern` in it."""
-        filled = (path for path in self.files(suffix) if path.is_file() and path.stat().st_size)
-        return any(mentions(path, pattern) for path in itertools.islice(filled, _SNIFFED_FILES))
+    @cached_property
+    def image_stems(self) -> set[str]:
+        """The `name_key` of each image's stem."""
+        return {name_key(image.stem) for image in self._images}
+
+    def holds(self, mark: Mark) -> bool:
+        """Whether it has files with this mark."""
+        return any(map(mark.is_among, by_directory(self.files(mark.suffix)).values()))
+
+    def marked(self, mark: Mark) -> list[Path]:
+        """All files with this mark. Each file of its suffix is read."""
+        return [path for path in self.files(mark.suffix) if mark.is_on(path)]
+
+    def position_of(self, path: Path) -> Position:
+        """What the folders between the root and a file say."""
+        directory = directory_of(path)
+        if directory not in self._positions:
+            folders = Path(directory[len(str(self.root)) :].lstrip(os.sep)).parts
+            self._positions[directory] = Position.of(folders)
+        return self._positions[directory]
 
     def split_of(self, path: Path) -> str | None:
         """The split that the folders above a file name."""
-        return split_in(str(path).rpartition(os.sep)[0][len(str(self.root)) :])
+        return self.position_of(path).split
+
+    def splits_by_name(self, paths: Sequence[Path]) -> list[str | None]:
+        """The split of each file's folders, or else that of its own name, as in ``val.tif``.
+
+        Names that all have the same word, as ``test_1.png`` and ``test_2.png`` do, tell nothing.
+        """
+        of_folders = [self.split_of(path) for path in paths]
+        splits = [s or split_in(path.stem) for s, path in zip(of_folders, paths, strict=True)]
+        return splits if len(set(splits)) > 1 else of_folders
 
 
-def mentions(path: Path, pattern: bytes) -> bool:
-    """Whether a file has `pattern` in it, in any letter case."""
-    ascii_bytes = path.read_bytes().replace(b"\0", b"")  # XML may be in UTF-16
-    return re.search(pattern, ascii_bytes, re.IGNORECASE | re.MULTILINE) is not None
-
-
-class ImageIndex:
-    """Finds images by stem, whatever their extension and wherever a label file says they were."""
-
-    def __init__(self, images: list[Path]) -> None:
-        self.images = images
-        self._by_stem = defaultdict(list)
-        for image in images:
-            self._by_stem[name_key(image.stem)].append(image)
-
-    def with_stem(self, stem: str) -> list[Path]:
-        """All images of this stem."""
-        return self._by_stem.get(name_key(stem), [])
-
-    def named(self, text: str, source: Path) -> Path | None:
-        """The image that the label file `source` calls `text`, which may be a stale path."""
-        stated = PureWindowsPath(text)  # takes either slash
-        found = self.with_stem(stated.stem) or self.with_stem(stated.name)
-        return closest(found, source, (*source.parts, *stated.parts))
-
-
-def closest(images: list[Path], source: Path, hints: tuple[str, ...] = ()) -> Path | None:
-    """Of images with one stem, that whose path has most in common with its label file's."""
-    if len(images) < 2:
-        return images[0] if images else None
-    words = {name_key(part) for part in hints or source.parts}
-    split = split_in(str(source if hints else source.parent))
-
-    def likeness(image: Path) -> tuple[int, bool, int]:
-        shared = [name_key(part) in words for part in image.parts]
-        return sum(shared), split_in(str(image.parent)) == split, -len(shared)
-
-    best, second = sorted(images, key=likeness, reverse=True)[:2]
-    if likeness(best) == likeness(second):
-        raise DataError(f"{best} and {second} share a name, so labels cannot tell them apart")
-    return best
+def _under(paths: Iterable[Path], folder: Path | None) -> list[Path]:
+    start = f"{folder}{os.sep}"
+    return [path for path in paths if str(path).startswith(start)] if folder else list(paths)

@@ -6,9 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from ...errors import DataError
-from .folders import Folder, find_folder
-from .listing import Entry, Label, Listing, Options, Sheet
-from .parsing import child_numbers, child_text, child_texts, difficulty, read_xml
+from .folders import Folder, Mark, find_folder
+from .listing import Label, Listing, Options, Sheet
+from .pairing import label_files, paired
+from .parsing import child_numbers, child_text, child_texts, difficulty, read_xml, stated_size
+from .splitting import split_by_lists
 
 NAME = "HRSC2016"
 LAYOUT = "FullDataSet/AllImages and FullDataSet/Annotations with ImageSets; or Train and Test"
@@ -16,32 +18,39 @@ LAYOUT = "FullDataSet/AllImages and FullDataSet/Annotations with ImageSets; or T
 CLASSES = ("ship",)
 _BOX_TAGS = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
 _TREE = "sysdata.xml"
+_MARK = Mark(".xml", rb"<HRSC_Image\b")
 
 
 def recognises(folder: Folder) -> bool:
     """Whether it has one of the official layouts, or its XML files are HRSC2016's."""
     official = find_folder(folder.root, "FullDataSet", "Train/AllImages", "Test/AllImages")
-    return official is not None or folder.holds(".xml", rb"<HRSC_Image\b")
+    return official is not None or folder.holds(_MARK)
 
 
 def read(folder: Folder, options: Options) -> Listing:
     """Split by the ``ImageSets`` lists or, without them, by the ``Train`` and ``Test`` folders."""
     root, names = folder.root, _class_names(folder, options.level)
     listing = Listing(classes=tuple(dict.fromkeys(names.values())) or CLASSES)
-    lists = find_folder(root, "ImageSets", "FullDataSet/ImageSets")
-    if root.name.lower() == "fulldataset":
-        lists = lists or find_folder(root.parent, "ImageSets")
-    parts = [part for split in ("train", "test") if (part := find_folder(root, split))]
-    whole = find_folder(root, "FullDataSet")
-    if not parts or (whole and lists):
-        parts = [whole or root]
-    entries: list[Entry] = []
-    for part in parts:
-        images = folder.images(find_folder(part, "AllImages") or part)
-        files = folder.files(".xml", under=find_folder(part, "Annotations") or part)
-        sources = [path for path in files if path.name.lower() != _TREE]
-        entries += listing.pair(folder, images, sources, partial(parse, names=names))
-    listing.split_by_lists(folder, entries, lists)
+    outside = None
+    if root.name.lower() == "fulldataset" and not find_folder(root, "ImageSets"):
+        outside = find_folder(root.parent, "ImageSets")
+    sources = label_files(
+        folder, _MARK, listing, lambda f: f[0].parent.name.lower() == "annotations"
+    )
+    images = folder.images()
+    # The archive has each file twice: in FullDataSet, and in Train or Test.
+    if (whole := find_folder(root, "FullDataSet")) and any(map(folder.split_of, sources)):
+        has_lists = find_folder(root, "ImageSets", "FullDataSet/ImageSets") is not None
+
+        def is_copy(path: Path) -> bool:
+            return bool(folder.split_of(path)) if has_lists else path.is_relative_to(whole)
+
+        listing.pass_over(filter(is_copy, sources), "the archive's second copy of the labels")
+        sources, images = (
+            [path for path in paths if not is_copy(path)] for paths in (sources, images)
+        )
+    entries = paired(folder, sources, partial(parse, names=names), _MARK, listing, images)
+    split_by_lists(folder, entries, listing, outside)
     return listing
 
 
@@ -65,8 +74,8 @@ def _class_names(folder: Folder, level: int) -> dict[str, str]:
 
 def parse(path: Path, names: Mapping[str, str] | None = None) -> Sheet:
     """The ships in one label file."""
-    labels = []
-    for ship in read_xml(path, "hrsc_image").iter("hrsc_object"):
+    root, labels = read_xml(path, "hrsc_image"), []
+    for ship in root.iter("hrsc_object"):
         *box, clockwise_radians = child_numbers(ship, _BOX_TAGS, path)
         texts, line = child_texts(ship), ship.sourceline
         name = names.get(texts.get("class_id", "")) if names else CLASSES[0]
@@ -74,4 +83,4 @@ def parse(path: Path, names: Mapping[str, str] | None = None) -> Sheet:
             raise DataError(f"{path}:{line}: this ship's <Class_ID> is not in {_TREE}")
         flag = difficulty(texts.get("difficult"), path, line)
         labels.append(Label([*box, -math.degrees(clockwise_radians)], name, flag, line))
-    return Sheet(labels)
+    return Sheet(labels, stated_size(*map(root.findtext, ("img_sizewidth", "img_sizeheight"))))

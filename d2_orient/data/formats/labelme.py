@@ -9,48 +9,52 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .folders import Folder, mentions
+from .angles import unused_angle
+from .folders import Folder, Mark
 from .listing import Label, Listing, Options, Sheet
-from .outlines import mask_outline, upright_box
+from .outlines import joined, mask_outline, upright_box
+from .pairing import label_files, paired
 from .parsing import JsonFile, difficulty, numbers, stated_size
+from .splitting import split_by_lists
 
 NAME = "LabelMe"
 LAYOUT = "a JSON file an image"
 
-_MARK = rb'"shapes"\s*:'
+_MARK = Mark(".json", rb'"shapes"\s*:')
 
 
 def recognises(folder: Folder) -> bool:
     """Whether its JSON files have shapes."""
-    return folder.holds(".json", _MARK)
+    return folder.holds(_MARK)
 
 
 def read(folder: Folder, options: Options) -> Listing:
-    """Split by folders."""
-    listing, images = Listing(), folder.images()
-    stems = {image.stem for image in images}
-    sources = [
-        path for path in folder.files(".json") if path.stem in stems or mentions(path, _MARK)
-    ]
-    listing.split_by_folders(folder, listing.pair(folder, images, sources, parse))
+    """Split by any lists, or else by paths."""
+    listing = Listing()
+    sources = label_files(folder, _MARK, listing)
+    split_by_lists(folder, paired(folder, sources, parse, _MARK, listing), listing)
     return listing
 
 
 def parse(path: Path) -> Sheet:
-    """The shapes in one label file."""
-    file, labels = JsonFile(path), []
+    """The objects in one label file. Polygons of one label and ``group_id`` are one object."""
+    file, labels, groups = JsonFile(path), [], []
     for number, (shape, line) in enumerate(file.entries("shapes", "points"), 1):
         with file.reading(item := f"shape {number}", line):
             points = numbers([value for x, y in shape["points"] for value in (x, y)], path, line)
-            flag = shape.get("difficult") or (shape.get("flags") or {}).get("difficult")
+            fields = (shape.get("attributes") or {}) | shape
+            flag = fields.get("difficult") or (shape.get("flags") or {}).get("difficult")
             name = "" if shape["label"] is None else str(shape["label"])
-            outline = _outline(shape, points)
-            labels.append(Label(outline, name, difficulty(flag, path, line), line, item))
+            kind = (shape.get("shape_type") or "polygon").strip().lower()
+            outline, angle = _outline(shape, kind, points), unused_angle(fields)
+            labels.append(Label(outline, name, difficulty(flag, path, line), line, item, angle))
+            group = shape.get("group_id") if kind in ("polygon", "mask") else None
+            groups.append(None if group is None else str(group))
+    labels = joined(labels, groups)
     return Sheet(labels, stated_size(*map(file.contents.get, ("imageWidth", "imageHeight"))))
 
 
-def _outline(shape: dict[str, Any], points: list[float]) -> list[float]:
-    kind = (shape.get("shape_type") or "polygon").strip().lower()
+def _outline(shape: dict[str, Any], kind: str, points: list[float]) -> list[float]:
     if kind == "circle":
         x, y, *rim = points
         diameter = 2 * math.dist((x, y), rim)

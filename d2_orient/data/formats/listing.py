@@ -1,15 +1,13 @@
-"""What a format's reader returns, and how readers pair label files with images."""
+"""What a format's reader returns."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import DataError
 from ..records import Problem
-from .folders import Folder, ImageIndex, closest, name_key, split_name
-from .parsing import text_lines
 
 
 class Options(NamedTuple):
@@ -29,6 +27,7 @@ class Label(NamedTuple):
     difficult: int
     line: int | None
     item: str = ""  # tells it apart where the line may not
+    unused_angle: tuple[str, float] | None = None  # a field that looks like one, and its value
 
 
 class Sheet(NamedTuple):
@@ -47,6 +46,8 @@ class Entry(NamedTuple):
     image: Path | None
     source: Path | None
     sheet: Sheet = Sheet([])
+    split: str | None = None  # if the label file says so, whatever the folders are called
+    part: str = ""  # see `Scene.part`
 
 
 @dataclass
@@ -57,76 +58,28 @@ class Listing:
     classes: tuple[str, ...] = ()
     problems: list[Problem] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # one for each file that cannot be read
+    # The files that were read or refused, if they are not the source of an entry.
+    consulted: set[Path] = field(default_factory=set)
+    missing_means_empty: bool = False  # whether an image without a label file is background
 
-    def parsed(
-        self, image: Path | None, source: Path, parse: Callable[[Path], Sheet]
-    ) -> list[Entry]:
-        """The entry of one label file, or none if it cannot be read."""
-        try:
-            return [Entry((image or source).stem, image, source, parse(source))]
-        except (DataError, OSError) as error:
-            self.errors.append(str(error))
-            return []
-
-    def pair(
-        self,
-        folder: Folder,
-        images: list[Path],
-        sources: list[Path],
-        parse: Callable[[Path], Sheet],
-    ) -> list[Entry]:
-        """Match images with label files by stem, and parse those. Other images are unlabelled."""
-        index, entries = ImageIndex(images), []
-        taken: dict[Path, Path] = {}
-        for source in sources:
-            split, choices = folder.split_of(source), index.with_stem(source.stem)
-            if split:
-                choices = [image for image in choices if folder.split_of(image) in (split, None)]
-            image = closest(choices, source)
-            if image and (first := taken.setdefault(image, source)) != source:
-                raise DataError(f"{first} and {source} share a name: which one labels {image}?")
-            entries += self.parsed(image, source, parse)
-        return entries + [Entry(image.stem, image, None) for image in images if image not in taken]
+    @property
+    def entries(self) -> list[Entry]:
+        """Each entry once, though splits such as ``trainval`` repeat them."""
+        return list({id(e): e for split in self.splits.values() for e in split}.values())
 
     def add(self, split: str, entries: Iterable[Entry]) -> None:
         """Put entries into a split."""
         self.splits.setdefault(split, []).extend(entries)
 
-    def split_by_folders(self, folder: Folder, entries: Iterable[Entry]) -> None:
-        """Sort `entries` by the split that their paths name. With none, they are ``train``."""
-        for entry in entries:
-            named = (folder.split_of(path) for path in (entry.source, entry.image) if path)
-            self.add(next(filter(None, named), "train"), [entry])
+    def pass_over(self, paths: Iterable[Path], what: str) -> None:
+        """Say what these label files are, since they are not read."""
+        self.problems += [Problem(f"{what}, passed over", path) for path in paths]
 
-    def add_unlabelled(self, folder: Folder, index: ImageIndex) -> None:
-        """Add the images that no entry has."""
-        used = {entry.image for split in self.splits.values() for entry in split}
-        for image in index.images:
-            if image not in used:
-                split = folder.split_of(image) or next(iter(self.splits), "train")
-                self.add(split, [Entry(image.stem, image, None)])
-
-    def split_by_lists(self, folder: Folder, entries: list[Entry], lists: Path | None) -> None:
-        """Sort `entries` by the lists of names in the folder `lists`, or else by their paths."""
-        files = Folder(lists).files(".txt") if lists else []
-        if not files:
-            self.split_by_folders(folder, entries)
-            return
-        by_name = defaultdict(list)
-        for entry in entries:
-            by_name[name_key(entry.name)].append(entry)
-            if entry.image:
-                by_name[name_key(entry.name + entry.image.suffix)].append(entry)
-        listed = set()
-        for path in files:
-            members: dict[int, Entry] = {}
-            for number, line in text_lines(path):
-                if found := by_name.get(name_key(line)):
-                    members |= {id(entry): entry for entry in found}
-                else:
-                    self.problems.append(Problem("listed image not found", path, number))
-            self.add(split_name(path.stem), members.values())
-            listed |= set(members)
-        for entry in entries:
-            if id(entry) not in listed and (file := entry.image or entry.source):
-                self.problems.append(Problem("image in no split list, left out", file))
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        """Keeps the error of a file that cannot be read, so that the others are still checked."""
+        self.consulted.add(path)
+        try:
+            yield
+        except (DataError, OSError) as error:
+            self.errors.append(str(error))

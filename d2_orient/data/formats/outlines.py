@@ -1,6 +1,7 @@
 """From the shapes that labelling tools draw to quadrilaterals."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -9,6 +10,9 @@ import torch
 from pycocotools import mask as coco_masks
 
 from ... import geometry
+from ..classes import class_key
+from ..records import Problem
+from .listing import Entry, Label, Listing
 
 _LARGEST_MASK = 1 << 28  # pixels
 _ORDERS = np.array([[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 1, 3]])  # the three ways round four corners
@@ -46,6 +50,26 @@ def decoded_runs(counts: Any, height: int, width: int) -> np.ndarray:
     if min(counts) < 0 or sum(counts) != height * width:
         raise ValueError("the mask's run lengths do not add up to its size")
     return np.repeat((np.arange(len(counts)) % 2).astype(np.uint8), counts).reshape(width, -1).T
+
+
+def joined(labels: Sequence[Label], groups: Sequence[object]) -> list[Label]:
+    """Make one object of the polygons that share a class and a group other than None."""
+    objects: dict[object, Label] = {}
+    for index, (label, group) in enumerate(zip(labels, groups, strict=True)):
+        key = index if group is None or len(label.outline) < 6 else (group, class_key(label.name))
+        if first := objects.get(key):
+            label = first._replace(outline=[*first.outline, *label.outline])
+        objects[key] = label
+    return list(objects.values())
+
+
+def report_if_all_upright(entries: Sequence[Entry], source: Path, listing: Listing) -> None:
+    """Some exports keep only the upright envelopes of boxes that were drawn turned."""
+    outlines = (label.outline for entry in entries for label in entry.sheet.labels)
+    has_labels = any(entry.sheet.labels for entry in entries)
+    if has_labels and all(len(outline) == 5 and not outline[4] for outline in outlines):
+        kind = "no object is rotated; if any was drawn so, export a format that keeps angles"
+        listing.problems.append(Problem(kind, source))
 
 
 def quads_of(outlines: Sequence[Sequence[float]], scales: np.ndarray) -> np.ndarray:

@@ -67,6 +67,14 @@ def numbers(texts: Sequence[Any], path: Path, line: int | None) -> list[float]:
     return values
 
 
+def point_list(texts: Sequence[str], path: Path, line: int | None) -> list[float]:
+    """Parse points that are each written ``x,y``."""
+    points = [text.split(",") for text in texts]
+    if any(len(point) != 2 for point in points):
+        raise DataError(f"{path}:{line}: each point must be written 'x,y', with a decimal point")
+    return numbers([value for point in points for value in point], path, line)
+
+
 def place(path: Path, line: int | None) -> str:
     """The file, with the line if there is one."""
     return f"{path}" if line is None else f"{path}:{line}"

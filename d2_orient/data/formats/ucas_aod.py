@@ -5,9 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from ...errors import DataError
-from .folders import Folder, find_folder
+from .folders import Folder, Mark, find_folder
 from .listing import Entry, Label, Listing, Options, Sheet
+from .marks import YOLO_ROWS
+from .pairing import paired
 from .parsing import is_number, label_rows, numbers
+from .splitting import split_by_lists
 
 NAME = "UCAS-AOD"
 LAYOUT = "CAR and PLANE; or AllImages and Annotations with the class in a first column"
@@ -15,6 +18,7 @@ LAYOUT = "CAR and PLANE; or AllImages and Annotations with the class in a first 
 CLASSES = ("car", "plane")
 _ALIASES = {"airplane": "plane"}
 _CAR_IMAGES = 510  # the usual split lists number the planes on from the cars
+_MARK = Mark(".txt", rb"([\d.]+(e[-+]\d+)?[ \t]+){7}\d")
 
 
 def recognises(folder: Folder) -> bool:
@@ -23,7 +27,8 @@ def recognises(folder: Folder) -> bool:
         labels = find_folder(folder.root, "Annotations")
     else:
         labels = find_folder(folder.root, *CLASSES)
-    return bool(labels and folder.files(".txt", under=labels))
+    files = folder.files(".txt", under=labels) if labels else []
+    return bool(files) and not YOLO_ROWS.is_among(files[:5])
 
 
 def read(folder: Folder, options: Options) -> Listing:
@@ -32,14 +37,17 @@ def read(folder: Folder, options: Options) -> Listing:
     entries: list[Entry] = []
     if images := find_folder(root, "AllImages"):
         sources = folder.files(".txt", under=find_folder(root, "Annotations"))
-        entries = listing.pair(folder, folder.images(images), sources, parse)
+        entries = paired(folder, sources, parse, _MARK, listing, folder.images(images))
     else:
         for name in CLASSES:
             if part := find_folder(root, name):
-                files = folder.images(part), folder.files(".txt", under=part)
-                found = listing.pair(folder, *files, partial(parse, folder_class=name))
+                sources, parse_part = (
+                    folder.files(".txt", under=part),
+                    partial(parse, folder_class=name),
+                )
+                found = paired(folder, sources, parse_part, _MARK, listing, folder.images(part))
                 entries += [_renumbered(entry) if name == "plane" else entry for entry in found]
-    listing.split_by_lists(folder, entries, find_folder(root, "ImageSets"))
+    split_by_lists(folder, entries, listing)
     return listing
 
 

@@ -1,16 +1,20 @@
-"""XML in the style of Pascal VOC, as roLabelImg, labelImg2, DIOR-R and SSDD extend it."""
+"""XML in the style of Pascal VOC, as roLabelImg, labelImg2, CVAT, DIOR-R and SSDD extend it."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import DataError
-from .folders import Folder, find_folder
+from .angles import unused_angle
+from .folders import Folder, Mark
 from .listing import Label, Listing, Options, Sheet
 from .outlines import upright_box
-from .parsing import Element, child_numbers, child_texts, difficulty, read_xml, stated_size
+from .pairing import label_files, paired
+from .parsing import Element, child_numbers, child_texts, difficulty, numbers, read_xml, stated_size
+from .splitting import split_by_lists
 
 NAME = "VOC XML"
-LAYOUT = "an XML file an image (roLabelImg, labelImg2, DIOR-R, SSDD), with any ImageSets/Main"
+LAYOUT = "an XML file an image (roLabelImg, labelImg2, CVAT, DIOR-R, SSDD), with any ImageSets/Main"
 
 _NUMBERED = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 _NAMED = tuple(
@@ -20,44 +24,64 @@ _NAMED = tuple(
 )
 _CENTRED = ("cx", "cy", "w", "h", "angle")
 _UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
-_UPRIGHT_COPIES = "horizontal bounding boxes"  # DIOR's folder beside the oriented labels
+_NO_AREA = {"point", "points", "keypoints", "line", "polyline"}
+_MARK = Mark(".xml", rb"<annotation[\s>]")
 
 
 def recognises(folder: Folder) -> bool:
     """Whether its XML files open with ``<annotation>``."""
-    return folder.holds(".xml", rb"<annotation[\s>]")
+    return folder.holds(_MARK)
 
 
 def read(folder: Folder, options: Options) -> Listing:
-    """Split by the lists in ``ImageSets/Main``, or else by folders."""
-    root, listing = folder.root, Listing()
-    labels = find_folder(root, "Annotations")
-    images = folder.images(labels and find_folder(root, "JPEGImages", "images"))
-    sources = folder.files(".xml", under=labels)
-    sources = [path for path in sources if path.parent.name.lower() != _UPRIGHT_COPIES]
-    entries = listing.pair(folder, images, sources, parse)
-    listing.split_by_lists(
-        folder, entries, find_folder(root, "ImageSets/Main", "ImageSets", "Main")
-    )
+    """Split by the lists in ``ImageSets/Main``, or else by paths."""
+    return read_files(folder, parse)
+
+
+def read_files(folder: Folder, parse_file: Callable[[Path], Sheet]) -> Listing:
+    """Pair and split the files that open with ``<annotation>``."""
+    listing = Listing()
+    sources = label_files(folder, _MARK, listing)
+    split_by_lists(folder, paired(folder, sources, parse_file, _MARK, listing), listing)
     return listing
+
+
+def image_size(root: Element) -> tuple[float, float] | None:
+    """The size that a file states for its image."""
+    return stated_size(root.findtext("size/width"), root.findtext("size/height"))
 
 
 def parse(path: Path) -> Sheet:
     """The objects in one label file."""
-    root, labels = read_xml(path, "annotation"), []
-    for item in root.iter("object"):
-        texts, line = child_texts(item), item.sourceline
-        if not texts.get("name"):
-            raise DataError(f"{path}:{line}: <object> has no <name> value")
-        flag = difficulty(texts.get("difficult"), path, line)
-        labels.append(Label(_outline(item, path), texts["name"], flag, line))
-    size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
+    root = read_xml(path, "annotation")
+    labels = [read_object(item, path) for item in root.iter("object")]
     from_rolabelimg = root.find("object/type") is not None
-    return Sheet(labels, size, ignores_exif=from_rolabelimg)
+    return Sheet(labels, image_size(root), ignores_exif=from_rolabelimg)
 
 
-def _outline(item: Element, path: Path) -> list[float]:
-    shapes = {child.tag: child for child in item}
+def read_object(item: Element, path: Path) -> Label:
+    """One ``<object>``."""
+    shapes, line = {child.tag: child for child in item}, item.sourceline
+    texts = {tag: child.text for tag, child in shapes.items()}
+    if not (name := (texts.get("name") or "").strip()):
+        raise DataError(f"{path}:{line}: <object> has no <name> value")
+    rotation = None
+    if "attributes" in shapes:  # CVAT's, among them the degrees clockwise about the centre
+        pairs = map(child_texts, shapes["attributes"])
+        attributes = {pair.get("name", "").lower(): pair.get("value") for pair in pairs}
+        rotation = attributes.pop("rotation", None)
+        texts |= attributes
+    outline, angle = _outline(item, shapes, path), None
+    if "robndbox" not in shapes:
+        if rotation and len(outline) == 5:
+            outline[4] = -numbers([rotation], path, line)[0]
+        if len(shapes.get("bndbox", ())) > len(_UPRIGHT):
+            texts |= child_texts(shapes["bndbox"])
+        angle = unused_angle(texts)
+    return Label(outline, name, difficulty(texts.get("difficult"), path, line), line, "", angle)
+
+
+def _outline(item: Element, shapes: dict[str, Element], path: Path) -> list[float]:
     if "rotated_bndbox" in shapes:  # SSDD, whose centre form beside the corners is rounded
         return child_numbers(shapes["rotated_bndbox"], _NUMBERED, path)
     if "robndbox" in shapes:
@@ -76,7 +100,13 @@ def _outline(item: Element, path: Path) -> list[float]:
         tags = [f"{axis}{number + 1}" for number in range(count) for axis in "xy"]
         return child_numbers(shapes["polygon"], tags, path)
     if "bndbox" in shapes:
+        if len(shapes["bndbox"]) >= len(_NUMBERED) and shapes["bndbox"].find("x3") is not None:
+            first = int(shapes["bndbox"].find("x0") is None)  # corners, counted from 0 or from 1
+            tags = [f"{axis}{first + number}" for number in range(4) for axis in "xy"]
+            return child_numbers(shapes["bndbox"], tags, path)
         return upright_box(*child_numbers(shapes["bndbox"], _UPRIGHT, path))
+    if shapes.keys() & _NO_AREA:
+        return []
     raise DataError(
         f"{path}:{item.sourceline}: <object> has no <robndbox>, <rotated_bndbox> or <bndbox>"
     )

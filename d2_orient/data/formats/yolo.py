@@ -1,164 +1,105 @@
 """Ultralytics' YOLO-OBB: lines of a class index and four corners, as shares of the image."""
 
-import os
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from ...errors import DataError
 from ..records import Dataset, Problem
-from .folders import Folder, ImageIndex, mentions, name_key, split_in, split_name
+from .folders import Folder
 from .listing import Entry, Label, Listing, Options, Sheet
-from .parsing import is_number, label_rows, numbers, read_text, text_lines
+from .marks import DOTA_ROWS, YOLO_ROWS
+from .outlines import report_if_all_upright
+from .pairing import label_files, paired
+from .parsing import is_number, label_rows, numbers
+from .path_words import split_name
+from .splitting import report_unlisted, split_by_lists, split_by_paths
 from .writing import copy_image
+from .yolo_settings import ClassList, ClassLists, SplitPaths, read_settings, settings_files
 
 NAME = "YOLO-OBB"
 LAYOUT = "data.yaml with images/train and labels/train, or with train/images and train/labels"
 
-_NAMES = rb"""(^|[\s{\xbf])["']?names["']?\s*:"""
-_LINE = rb"^(\xef\xbb\xbf)?[ \t]*\d+([ \t]+-?[01](\.[-\de]*)?){4,}\s*$"
 _FARTHEST = 4  # image sides; a coordinate beyond that is in pixels
+_ULTRALYTICS_SLACK = 0.01  # how far beyond 0 to 1 it lets an upright box's centre and sides go
 
 
-def _settings_files(folder: Folder) -> list[Path]:
-    found = [path for path in folder.files(".yaml", ".yml") if mentions(path, _NAMES)]
-    return sorted(found, key=lambda path: (len(path.parts), path.stem.lower() != "data"))
+def _is_in_labels(folder: Folder, path: Path) -> bool:
+    return "labels" in map(str.lower, folder.position_of(path).folders)
 
 
 def recognises(folder: Folder) -> bool:
     """Whether it has text files, and they are YOLO's or a YAML file names classes."""
-    return folder.holds(".txt", _LINE) or bool(
-        _settings_files(folder) and any("labels" in p.parts for p in folder.files(".txt"))
+    return folder.holds(YOLO_ROWS) or bool(
+        settings_files(folder) and any(_is_in_labels(folder, p) for p in folder.files(".txt"))
     )
 
 
 def read(folder: Folder, options: Options) -> Listing:
-    """Split as the YAML file says, or else by folders. An image without labels is background."""
-    path = next(iter(_settings_files(folder)), None)
-    settings = _settings(path) if path else {}
-    listing = Listing(classes=_names(settings, path) if path else _listed_names(folder))
+    """Split as the YAML files say, or else by paths. An image without labels is background."""
+    listing = Listing(missing_means_empty=True)
+    settings = {path: read_settings(path) for path in settings_files(folder)}
+    lists = ClassLists(folder, settings, listing)
+    listing.classes = lists.classes
     if not listing.classes:
         listing.problems.append(Problem("no class names, so the indices stand in", folder.root))
-    index = ImageIndex(folder.images())
-    entries, orphans = _paired(folder, index, listing)
-    for key, value in settings.items():
-        if path and split_in(key) == split_name(key) and value:
-            for part in value if isinstance(value, list) else [value]:
-                images = _images_at(str(part), path, folder, index, listing.problems)
-                listing.add(split_name(key), [entries[i] for i in images if i in entries])
-    listed = {entry.image for split in listing.splits.values() for entry in split}
-    for entry in entries.values():
-        if entry.image and entry.image not in listed:
-            if listed and folder.split_of(entry.image) in (None, *filter(None, settings)):
-                listing.problems.append(Problem("image in no split list, left out", entry.image))
-            else:
-                listing.split_by_folders(folder, [entry])
-    _add_backgrounds(listing)
-    listing.split_by_folders(folder, orphans)
-    listing.splits = {name: split for name, split in listing.splits.items() if split}
+    paths = SplitPaths(folder, listing)
+    splits = [item for path, values in settings.items() for item in paths.of(path, values).items()]
+    has_rows = folder.holds(YOLO_ROWS)
+
+    def is_label_folder(files: list[Path]) -> bool:
+        # Ultralytics' converter keeps DOTA's text in labels/train_original.
+        return _is_in_labels(folder, files[0]) and not (has_rows and DOTA_ROWS.is_among(files[:5]))
+
+    sources = label_files(folder, YOLO_ROWS, listing, is_label_folder)
+    sources = [source for source in sources if source not in listing.consulted]
+    entries = paired(
+        folder, sources, lambda path: parse(path, lists.of(path), listing), YOLO_ROWS, listing
+    )
+    if any(images for _, images in splits):
+        _follow_settings(folder, entries, splits, settings, listing)
+    else:
+        split_by_lists(folder, entries, listing)
+    report_if_all_upright(entries, folder.root, listing)
     return listing
 
 
-def _paired(
-    folder: Folder, index: ImageIndex, listing: Listing
-) -> tuple[dict[Path | None, Entry], list[Entry]]:
-    """Each image's entry, and those of label files that have no image."""
-    sources = {_pair_key(source): source for source in folder.files(".txt")}
-    parse_file, taken = partial(parse, names=listing.classes), dict[Path, Path]()
-    entries = []
-    for image in index.images:
-        source = sources.get(_pair_key(image, "labels")) or sources.get(_pair_key(image))
-        if source is None:
-            entries.append(Entry(image.stem, image, None))
-        elif (first := taken.setdefault(source, image)) != image:
-            raise DataError(f"{first} and {image} share a name, so labels cannot tell them apart")
-        else:
-            entries += listing.parsed(image, source, parse_file)
-    others = (path for path in sources.values() if path not in taken and mentions(path, _LINE))
-    orphans = [entry for path in others for entry in listing.parsed(None, path, parse_file)]
-    return {entry.image: entry for entry in entries}, orphans
-
-
-def _add_backgrounds(listing: Listing) -> None:
-    for split in listing.splits.values():
-        if any(entry.source for entry in split):
-            for i, entry in enumerate(split):
-                if entry.image and not entry.source:
-                    kind = "image without labels, taken as background"
-                    listing.problems.append(Problem(kind, entry.image))
-                    split[i] = entry._replace(source=entry.image)
-
-
-def _pair_key(path: Path, images_to: str = "images") -> str:
-    """A path less its suffix, with its last ``images`` folder renamed."""
-    old, new = f"{os.sep}images{os.sep}", f"{os.sep}{images_to}{os.sep}"
-    return new.join(name_key(str(path).removesuffix(path.suffix)).rsplit(old, 1))
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    try:
-        # Every value stays text: a class may be called "no" or "007".
-        loaded = yaml.load(read_text(path).expandtabs(2), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = getattr(error, "problem", None) or error
-        raise DataError(f"{path}:{mark.line + 1 if mark else 1}: broken YAML: {cause}") from error
-    if not isinstance(loaded, dict):
-        raise DataError(f"{path}:1: expected keys such as 'train' and 'names'")
-    settings = {key.lower(): value for key, value in loaded.items()}
-    for key, value in settings.items():
-        parts = value if isinstance(value, list) else [value]
-        if split_in(key) == split_name(key) and not all(isinstance(p, str) for p in parts):
-            raise DataError(f"{path}: {key!r} must be a path, or a list of them")
-    return settings
-
-
-def _names(settings: dict[str, Any], path: Path) -> tuple[str, ...]:
-    names = settings.get("names")
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not (isinstance(names, list) and names and all(isinstance(n, str) and n for n in names)):
-        raise DataError(
-            f"{path}: 'names' must list the classes, or number them from 0 without gaps"
+def _follow_settings(
+    folder: Folder,
+    entries: list[Entry],
+    splits: list[tuple[str, list[Path]]],
+    settings: dict[Path, dict[str, Any]],
+    listing: Listing,
+) -> None:
+    """An image that a YAML file leaves out of a split that it names is left out."""
+    by_image = {id(entry.image): entry for entry in entries if entry.image}
+    members: dict[str, dict[int, Entry]] = {}
+    for split, images in splits:
+        members.setdefault(split, {}).update(
+            {id(i): by_image[id(i)] for i in images if id(i) in by_image}
         )
-    return tuple(names)
+    for split, found in members.items():
+        if found:
+            listing.add(split, found.values())
+    named = {path.parent: {split_name(key) for key in values} for path, values in settings.items()}
+    others = []
+    for entry in entries:
+        if not any(id(entry.image) in found for found in members.values()):
+            parents = entry.image.parents if entry.image else ()
+            keys = next((named[parent] for parent in parents if parent in named), set())
+            split = entry.image and folder.split_of(entry.image)
+            if (split or "train") in keys & members.keys() and members[split or "train"]:
+                report_unlisted(entry, listing)
+            else:
+                others.append(entry)
+    split_by_paths(folder, others, listing)
 
 
-def _listed_names(folder: Folder) -> tuple[str, ...]:
-    files = (p for p in folder.files(".txt", ".names") if p.stem.lower() in ("classes", "obj"))
-    return next((tuple(name for _, name in text_lines(path)) for path in files), ())
-
-
-def _images_at(
-    text: str, settings: Path, folder: Folder, index: ImageIndex, problems: list[Problem]
-) -> list[Path]:
-    """The images in the folder or list that `text` names. Only its path's end need be right."""
-    parts = [part for part in PureWindowsPath(text).parts if part != ".."]
-    for start in range(len(parts)):
-        wanted = name_key(os.sep + str(Path(*parts[start:])))
-        if wanted.endswith(".txt"):
-            for path in (p for p in folder.files(".txt") if name_key(str(p)).endswith(wanted)):
-                found = {line: index.named(name, path) for line, name in text_lines(path)}
-                missing = (line for line, image in found.items() if image is None)
-                problems += [Problem("listed image not found", path, line) for line in missing]
-                return list(dict.fromkeys(filter(None, found.values())))
-        skipped = len(str(folder.root))
-        images = [i for i in index.images if wanted + os.sep in name_key(str(i)[skipped:])]
-        if images:
-            return images
-        if split_in(parts[start]):  # what follows would be the folder of any split
-            break
-    if parts and text.lower() not in ("null", "~"):
-        problems.append(Problem("split not found", settings, None, text))
-    return []
-
-
-def parse(path: Path, names: Sequence[str] = ()) -> Sheet:
-    """The objects in one label file: corners, longer polygons, or else all upright boxes."""
-    labels: list[Label] = []
+def parse(path: Path, classes: ClassList | None, listing: Listing) -> Sheet:
+    """The objects in one label file: corners, longer polygons or upright boxes."""
+    labels, unused = [], {}
     for line, (first, *fields) in label_rows(path):
         if len(fields) > 7 and not is_number(fields[7]):
             raise DataError(
@@ -166,51 +107,81 @@ def parse(path: Path, names: Sequence[str] = ()) -> Sheet:
                 "but YOLO lines are 'index x1 y1 ... x4 y4' from 0 to 1"
             )
         index, *values = numbers([first, *fields], path, line)
-        upright = len(values) == 4
-        if not (upright or (len(values) > 7 and len(values) % 2 == 0)) or (
-            labels and upright != (len(labels[0].outline) == 5)
-        ):
+        if len(values) > 4 and ((classes and classes.has_keypoints) or _has_keypoints(values)):
+            values = values[:4]
+            unused.setdefault("keypoints, left out: the upright boxes are read", line)
+        elif len(values) > 8 and len(values) % 2 and 0 <= values[-1] <= 1:
+            values.pop()
+            unused.setdefault("rows that end in a score, which is not used", line)
+        if len(values) != 4 and (len(values) < 8 or len(values) % 2):
+            hint = "; after an upright box, an angle cannot be told from a score" * (
+                len(values) == 5
+            )
             raise DataError(
                 f"{path}:{line}: expected 'index x1 y1 x2 y2 x3 y3 x4 y4', "
-                f"found {len(values) + 1} values"
+                f"found {len(values) + 1} values{hint}"
             )
-        if not index.is_integer() or index < 0 or (names and index >= len(names)):
-            known = f"the names go from 0 to {len(names) - 1}" if names else "it comes first"
+        if not index.is_integer() or index < 0 or (classes and index not in classes.names):
+            known = f"{classes.path.name} has {len(classes.names)}" if classes else "it comes first"
             raise DataError(f"{path}:{line}: {first} is not a class index; {known}")
         if max(map(abs, values)) > _FARTHEST:
             raise DataError(f"{path}:{line}: coordinates must run from 0 to 1, not be in pixels")
-        name = names[int(index)] if names else str(int(index))
-        labels.append(Label([*values, 0] if upright else values, name, 0, line))
+        name = classes.names[int(index)] if classes else str(int(index))
+        labels.append(Label([*values, 0] if len(values) == 4 else values, name, 0, line))
+    listing.problems += [Problem(kind, path, line) for kind, line in unused.items()]
     return Sheet(labels, in_shares=True)
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """Whether a box is followed by triples of x, y and a visibility, which is 2 if in sight."""
+    flags = values[6::3]
+    return len(values) % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}
 
 
 def write(dataset: Dataset, root: Path) -> list[str]:
     """Write all splits, and ``data.yaml``."""
-    outside = 0
+    dataset, notes = dataset.without_ignored()
+    skipped, left_out = [], 0
     for split, scenes in dataset.splits.items():
         for scene in scenes:
             image = copy_image(scene, root / "images" / split)
             if scene.labelled:
-                shares = (scene.quads / (scene.width, scene.height)).reshape(-1, 8)
-                outside += int((abs(shares - 0.5) > 0.51).any(1).sum())
-                lines = (
-                    f"{index} {' '.join(f'{value:.9f}' for value in corners)}\n"
-                    for index, corners in zip(scene.classes.tolist(), shares.tolist(), strict=True)
-                )
+                shares = scene.quads / (scene.width, scene.height)
+                refused = _out_of_bounds(shares)
+                kept = ~(refused & (scene.difficult > 1))  # such an object is not for training
+                left_out += int((~kept).sum())
+                skipped += [image.name] if refused[kept].any() else []
+                columns = scene.classes[kept].tolist(), shares[kept].reshape(-1, 8).tolist()
+                rows = zip(*columns, strict=True)
+                lines = (f"{i} {' '.join(f'{value:.9f}' for value in quad)}\n" for i, quad in rows)
                 (root / "labels" / split).mkdir(parents=True, exist_ok=True)
                 (root / "labels" / split / f"{image.stem}.txt").write_text("".join(lines))
     settings: dict[str, Any] = {split: f"images/{split}" for split in dataset.splits}
     settings["names"] = dict(enumerate(dataset.classes))
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
     (root / "data.yaml").write_text(text, encoding="utf-8")
-    notes = []
-    if count := dataset.difficult_objects:
-        notes.append(f"YOLO has no 'difficult' flag: {count} difficult objects became ordinary.")
-    if outside:
+    if left_out:
         notes.append(
-            f"{outside} objects reach beyond their image, so beyond 0 to 1. They are not clipped, "
-            "and Ultralytics may skip their images."
+            f"{left_out} objects with 'difficult' 2 that lie mostly outside their image are not "
+            "written, since Ultralytics would skip the whole image."
         )
-    if "val" not in dataset.splits:
-        notes.append("There is no val split, which Ultralytics needs: name one in data.yaml.")
+    if count := dataset.difficult_objects - left_out:
+        notes.append(f"YOLO has no 'difficult' flag: {count} difficult objects became ordinary.")
+    if skipped:
+        notes.append(
+            f"Ultralytics will skip {len(skipped)} images, such as {skipped[0]}: each has an object "
+            "that is larger than the image or has its centre outside, and corners are not clipped."
+        )
+    notes += [
+        f"There is no {split} split, which Ultralytics needs: name one in data.yaml."
+        for split in ("train", "val")
+        if split not in dataset.splits
+    ]
     return notes
+
+
+def _out_of_bounds(shares: np.ndarray) -> np.ndarray:
+    """Ultralytics tests the centre and sides of the upright box around each object."""
+    low, high = shares.min(1), shares.max(1)
+    boxes = np.hstack([(low + high) / 2, high - low])
+    return (abs(boxes - 0.5) > 0.5 + _ULTRALYTICS_SLACK).any(1)
