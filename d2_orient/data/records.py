@@ -143,7 +143,7 @@ class Dataset:
         if not count:
             return self, []
         splits = {name: [s.without_ignored() for s in split] for name, split in self.splits.items()}
-        note = f"{count} ignored regions are not written, since other tools would learn them as objects."
+        note = f"{count} ignored regions are not written, since other tools would learn them."
         return replace(self, splits=splits), [note]
 
     def whole(self) -> "Dataset":

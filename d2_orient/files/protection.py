@@ -123,7 +123,7 @@ def writing_folder(folder: Path, outdated: Iterable[Path] = ()) -> Iterator[Path
     with explaining_failure(folder), stage_in(home) as stage:
         (root := stage / "files").mkdir()
         yield root
-        made = {}
+        made: dict[Path, Path] = {}
         for parent, _, names in os.walk(root):
             place = folder / Path(parent).relative_to(root)
             made |= {place / name: Path(parent, name) for name in names}
@@ -141,9 +141,9 @@ def writing_folder(folder: Path, outdated: Iterable[Path] = ()) -> Iterator[Path
             file.replace(place)
         for file in stale:
             file.unlink(missing_ok=True)
-        for parent in {file.parent for file in stale}:
+        for emptied in {file.parent for file in stale}:
             with suppress(OSError):  # it is not empty; `folder` itself still holds the stage
-                os.removedirs(parent)
+                os.removedirs(emptied)
 
 
 def write_output(path: Path, contents: bytes) -> None:

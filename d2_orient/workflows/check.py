@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.formats import Options, survey_dataset
+from ..data.leaks import leaks_across_splits
 from ..data.records import Dataset, Problem, Scene
 from ..data.summary import all_problems, by_kind, describe, summarise
 from ..errors import ImageError
@@ -24,6 +25,7 @@ def check(
     dataset = survey_dataset(path, options=options)
     dataset.errors += [scene.damage for scene in dataset.scenes if scene.damage]
     summary, problems = summarise(dataset), all_problems(dataset)
+    problems += leaks_across_splits(dataset)
     logger.info("%s", describe(summary, path))
     for kind, places in by_kind(problems).items():
         logger.info("\n%d x %s:\n  %s", len(places), kind, "\n  ".join(places))

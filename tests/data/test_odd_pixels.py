@@ -15,7 +15,6 @@ from d2_orient import DataError
 from d2_orient.data.generated import generate_scene, write_geotiff
 from d2_orient.data.rasters import Bands, open_raster
 from d2_orient.data.rasters.statistics import measure
-from d2_orient.data.rasters.windowed import WindowedRaster
 from d2_orient.deploy import load_model
 from d2_orient.tiling import Resize
 
@@ -127,7 +126,7 @@ def test_a_world_file_with_a_projection_is_georeferencing(tmp_path, image, world
     write_text(tmp_path / world, "0.5\r\n0\r\n0\r\n-0.5\r\n500000.25\r\n5999999.75\r\n")
     assert open_raster(path).georeference is None
     write_text(tmp_path / projection, rasterio.CRS.from_epsg(32631).to_wkt(version="WKT1_ESRI"))
-    grid = WindowedRaster(path).georeference
+    grid = open_raster(path).georeference
     assert grid.to_map(np.array([2.0, 4.0])).tolist() == [500_001, 5_999_998]
     assert grid.to_lon_lat(np.zeros((1, 2)))[0, 0] == pytest.approx(3)
 

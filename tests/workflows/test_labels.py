@@ -12,6 +12,7 @@ from oracles import corners
 from pycocotools.coco import COCO
 
 from d2_orient.data.formats import dota, read_dataset
+from d2_orient.data.generated import write_geotiff
 from d2_orient.evaluation import task1
 from d2_orient.evaluation.scoring import Found
 from d2_orient.workflows.evaluate import evaluate
@@ -270,3 +271,14 @@ def test_labels_count_even_without_their_image(generated, tmp_path):
     (tmp_path / "val/images/val_000.png").unlink()
     write_text(tmp_path / "Task1_ship.txt", "")
     assert evaluate(tmp_path / "val", tmp_path / "Task1_ship.txt")["images"] == 4
+
+
+@pytest.mark.parametrize(("shift", "count"), [(30, 1), (60, 0)])
+def test_check_finds_rasters_that_overlap_on_the_ground(tmp_path, shift, count):
+    for split, east in ("train", 0), ("val", shift):
+        grid = 0.5, 0, 500_000 + east, 0, -0.5, 6_000_000
+        pixels = np.full((100, 120, 3), east, np.uint8)
+        write_geotiff(tmp_path / f"d/{split}/a.tif", pixels, transform=grid)
+        write_text(tmp_path / f"d/{split}/a.txt", f"{LINE} ship")
+    kinds = [problem["kind"] for problem in checked(tmp_path / "d", tmp_path)["problems"]]
+    assert kinds == ["val raster that overlaps a training raster on the ground"] * count

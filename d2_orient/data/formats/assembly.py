@@ -79,7 +79,7 @@ def _usable(listing: Listing, need_images: bool, problems: list[Problem]) -> dic
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    """Of names that differ only in case, spaces, hyphens or underscores, the first stands for all."""
+    """Of the spellings that `class_key` takes for one class, the first stands for all."""
     spellings: dict[str, str] = {}
     for name in names:
         spellings.setdefault(class_key(name), _CONTROL.sub("?", " ".join(name.split())))
@@ -146,8 +146,8 @@ class _Draft:
         if not _same_proportions(stated, size):
             raise DataError(
                 f"{self.source}: the labels of {raster.path.name} were made on {stated[0]:g} x "
-                f"{stated[1]:g} px, but it has {size[0]} x {size[1]}, in other proportions. Use the "
-                "image that was labelled or, if this is that image, correct the stated size"
+                f"{stated[1]:g} px, but it has {size[0]} x {size[1]}, in other proportions. Use "
+                "the image that was labelled or, if this is that image, correct the stated size"
             )
         self.scales = size[0] / stated[0], size[1] / stated[1]
         kind = "labels made on an image of another size, scaled to fit"
@@ -197,7 +197,8 @@ def _fill_in(drafts: list[_Draft], problems: list[Problem]) -> None:
         ]
     for i, label in enumerate(labels):
         if label.unused_angle and _lacks_its_angle(label, quads[i]):
-            kind = f"upright object whose {label.unused_angle[0]!r} looks like an angle, and is not used"
+            field = label.unused_angle[0]
+            kind = f"upright object whose {field!r} looks like an angle, and is not used"
             problems.append(_problem(kind, drafts[owners[i]].source, label))
 
 

@@ -203,7 +203,7 @@ class _Reader:
             ("polygon of several parts, each read as an object", np.flatnonzero(counts > 1)),
             ("polygon on no raster, left out", unclaimed),
         ):
-            yield from (Problem(kind, layer.path, None, layer.item(f)) for f in features)
+            yield from (Problem(kind, layer.path, None, layer.item(int(f))) for f in features)
 
 
 def _label(

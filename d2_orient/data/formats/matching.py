@@ -11,7 +11,14 @@ from urllib.parse import unquote
 
 from ...errors import DataError
 from .folders import Folder, Position
-from .path_words import may_share_images, name_key, names_a_role, proper_name, split_in, split_spelling
+from .path_words import (
+    may_share_images,
+    name_key,
+    names_a_role,
+    proper_name,
+    split_in,
+    split_spelling,
+)
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before a file's name
 

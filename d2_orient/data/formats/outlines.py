@@ -15,6 +15,8 @@ from ..records import Problem
 from .listing import Entry, Label, Listing
 
 _LARGEST_MASK = 1 << 28  # pixels
+# Those of a pixel. Its corners would stick out of a slanting edge, and make the box too large.
+_MIDDLES_OF_SIDES = np.array([[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]])
 _ORDERS = np.array([[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 1, 3]])  # the three ways round four corners
 
 
@@ -37,8 +39,8 @@ def mask_outline(mask: np.ndarray, x: float = 0, y: float = 0) -> list[float]:
     pixels = cv2.findNonZero(np.ascontiguousarray(mask))
     if pixels is None:
         return []
-    corners = cv2.convexHull(pixels).reshape(-1, 1, 2) + np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-    return quad_of(corners.reshape(-1, 2) + np.array([x, y], float)).ravel().tolist()
+    rim = cv2.convexHull(pixels).reshape(-1, 1, 2) + _MIDDLES_OF_SIDES
+    return quad_of(rim.reshape(-1, 2) + np.array([x, y], float)).ravel().tolist()
 
 
 def decoded_runs(counts: Any, height: int, width: int) -> np.ndarray:

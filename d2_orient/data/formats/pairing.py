@@ -104,7 +104,7 @@ def _outranked(
             -len(set(one.position.folders) & set(image.parts)),
         )
 
-    losers = {}
+    losers: dict[int, int] = {}
     for rivals in (rivals for rivals in claims.values() if len(rivals) > 1):
         best, *others = sorted(rivals, key=distance)
         if distance(best) == distance(others[0]):

@@ -66,7 +66,7 @@ def _lists(folder: Folder, entries: Sequence[Entry]) -> dict[Path, list[Path]]:
         return {}
     labelled = by_directory(entry.source for entry in entries if entry.source)
     above = {parent for directory in labelled for parent in Path(directory, "_").parents}
-    lists = defaultdict(list)
+    lists: dict[Path, list[Path]] = defaultdict(list)
     for directory, files in others.items():
         folders = [name.lower() for name in folder.position_of(files[0]).folders]
         if "imagesets" in folders[:-1] and folders[-1] != "main":  # VOC's lists for other tasks

@@ -83,7 +83,7 @@ def name_classes(layers: Sequence[Layer], chosen: str) -> None:
 
     An attribute is judged by its values in all layers, since one raster's file may have few.
     """
-    values = defaultdict(list)
+    values: dict[str, list[Any]] = defaultdict(list)
     for layer in layers:
         for field, column in layer.fields.items():
             values[field] += [value for value in column if not _is_blank(value)]

@@ -89,8 +89,8 @@ def _follow_settings(
         if not any(id(entry.image) in found for found in members.values()):
             parents = entry.image.parents if entry.image else ()
             keys = next((named[parent] for parent in parents if parent in named), set())
-            split = entry.image and folder.split_of(entry.image)
-            if (split or "train") in keys & members.keys() and members[split or "train"]:
+            split = (folder.split_of(entry.image) if entry.image else None) or "train"
+            if split in keys and members.get(split):
                 report_unlisted(entry, listing)
             else:
                 others.append(entry)
@@ -99,7 +99,7 @@ def _follow_settings(
 
 def parse(path: Path, classes: ClassList | None, listing: Listing) -> Sheet:
     """The objects in one label file: corners, longer polygons or upright boxes."""
-    labels, unused = [], {}
+    labels, unused = [], dict[str, int]()
     for line, (first, *fields) in label_rows(path):
         if len(fields) > 7 and not is_number(fields[7]):
             raise DataError(
@@ -169,8 +169,9 @@ def write(dataset: Dataset, root: Path) -> list[str]:
         notes.append(f"YOLO has no 'difficult' flag: {count} difficult objects became ordinary.")
     if skipped:
         notes.append(
-            f"Ultralytics will skip {len(skipped)} images, such as {skipped[0]}: each has an object "
-            "that is larger than the image or has its centre outside, and corners are not clipped."
+            f"Ultralytics will skip {len(skipped)} images, such as {skipped[0]}: each has an "
+            "object that is larger than the image or has its centre outside, and corners are not "
+            "clipped."
         )
     notes += [
         f"There is no {split} split, which Ultralytics needs: name one in data.yaml."

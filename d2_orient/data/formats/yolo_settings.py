@@ -154,7 +154,7 @@ class SplitPaths:
                         targets.append((split, target))
                     elif text.lower() not in ("", "null", "~"):
                         self._listing.problems.append(Problem("split not found", path, None, text))
-        splits = defaultdict(list)
+        splits: dict[str, list[Path]] = defaultdict(list)
         for split, target in targets:
             if target not in self._images:
                 splits[split] += self._listed(target)

@@ -26,8 +26,8 @@ def holes(pixels: np.ndarray, equal: np.ndarray) -> np.ndarray:
     """
     if equal.all() or not equal.any():
         return equal
-    count, regions, statistics, _ = cv2.connectedComponentsWithStats(equal.view(np.uint8))
-    areas = statistics[:, cv2.CC_STAT_AREA]
+    count, numbered, statistics, _ = cv2.connectedComponentsWithStats(equal.view(np.uint8))
+    regions, areas = np.asarray(numbered, np.int32), statistics[:, cv2.CC_STAT_AREA]
     is_hole = areas >= _EXPANSE
     if (doubtful := (areas > _SPECK) & ~is_hole)[1:].any():
         colour = pixels[np.unravel_index(equal.argmax(), equal.shape)].astype(np.int16)

@@ -58,7 +58,7 @@ class Picture(Raster):
             raise unreadable(self.path, "it is damaged or cut short")
         if self._transparent:  # the only mode that keeps alpha does not heed EXIF
             pixels = pixels.swapaxes(0, 1) if self.orientation > 4 else pixels
-            pixels = np.flip(pixels, np.flatnonzero(_mirrored(self)[::-1]).tolist())
+            pixels = np.flip(pixels, tuple(np.flatnonzero(_mirrored(self)[::-1])))
         if pixels.ndim == 2:
             return np.ascontiguousarray(pixels[..., None]), None
         if pixels.shape[2] == 3:
