@@ -28,7 +28,8 @@ def test_polygons_in_any_crs_land_on_their_pixels(tmp_path, name, crs):
     (quad,) = dataset.splits["train"][0].quads
     assert shapely.hausdorff_distance(shapely.Polygon(quad), shapely.Polygon(QUAD)) < 0.01
     assert dataset.classes == ("ship",)
-    assert [problem.kind for problem in dataset.problems] == ["polygon on no raster, left out"]
+    (problem,) = dataset.problems
+    assert problem.kind == "polygon on no raster that its file labels, left out"
 
 
 def test_the_class_field_is_never_guessed(tmp_path):

@@ -52,6 +52,7 @@ def names_and_flags(dataset):
             [("Boeing 737", 1), ("Boeing 737", 0), ("Boeing", 0)],
         ),
         (["Type 1", "Type 052", "ship 1"], [("Type 1", 0), ("Type 052", 0), ("ship", 1)]),
+        (["Boeing 737 MAX 8 1"], [("Boeing 737 MAX 8", 1)]),
         (["ship 0", "ship 3"], [("ship", 0), ("ship", 2)]),
         (["7 0", "7 1"], [("7", 0), ("7", 1)]),
     ],
@@ -87,6 +88,11 @@ def test_spellings_of_a_class(tmp_path):
     [
         ("a.xml", voc(BNDBOX.format("") + "<angle>30</angle>")),
         ("a.xml", voc(BNDBOX.format("<theta>0.5</theta>"))),
+        ("a.xml", voc(BNDBOX.format("") + "<extra><angle>30</angle></extra>")),
+        ("a.xml", voc(BNDBOX.format("").replace("<bndbox>", '<bndbox angle="30">'))),
+        ("all.xml", cvat('<box label="oil tanker" xtl="1" ytl="2" xbr="50" ybr="30" angle="9"/>')),
+        ("all.json", coco(bbox=[10, 20, 40, 10], extra={"pose": {"phi": 0.5}})),
+        ("all.json", coco(bbox=[10, 20, 40, 10], tags=[{"name": "angle", "value": 30}])),
         ("a.json", labelme("rectangle", [[10, 20], [50, 30]], direction=0.5)),
         ("all.json", coco(bbox=[10, 20, 40, 10], rotationAngle=30)),
         ("all.json", coco(bbox=[10, 20, 40, 10], rbox=[30, 25, 40, 10, 0.5])),
@@ -195,3 +201,20 @@ def test_a_cut_object_does_not_cost_ultralytics_the_image(tmp_path, capsys):
     command("convert", tmp_path / "in", "--to", "yolo", "--output", tmp_path / "out")
     assert "1 objects with 'difficult' 2" in capsys.readouterr().out
     assert len(read_dataset(tmp_path / "out").scenes[0].quads) == 1
+
+
+def test_ids_that_a_table_wrote_with_a_point(tmp_path):
+    contents = json.loads(coco(segmentation=[FLAT]))
+    for key in "image_id", "category_id":
+        contents["annotations"][0][key] = float(contents["annotations"][0][key])
+    assert names_and_flags(read(tmp_path, {"all.json": json.dumps(contents)})) == [
+        ("oil tanker", 0)
+    ]
+
+
+def test_a_feature_that_gdal_would_skip_is_refused(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 120, 1), np.uint8))
+    write_layer(path := tmp_path / "a.geojson", [POINTS, np.add(POINTS, 20)])
+    path.write_text(path.read_text().replace('"Feature"', '"feature"', 1))
+    with pytest.raises(DataError, match=r'a\.geojson:\d+: feature 1 needs "type": "Feature"'):
+        read_dataset(tmp_path)

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from helpers import write_image, write_text
+from rasterio.crs import CRS
 from tool_samples import fair1m, label_studio, soda_a, write_layer
 
 from d2_orient import DataError
@@ -333,3 +334,23 @@ def test_labels_in_no_known_format_are_named(tmp_path):
     lay_out(tmp_path, {"a.png": None, "boxes.csv": "image,xmin,ymin\n"})
     with pytest.raises(DataError, match=r"passed over, such as .*boxes\.csv"):
         survey_dataset(tmp_path)
+
+
+def test_only_the_folders_of_programs_are_hidden(tmp_path):
+    for folder, x in ("__extra", 10), ("__MACOSX", 20), (".cache", 30):
+        lay_out(tmp_path / folder, {"a.png": None, "a.txt": dota(x)})
+    assert by_split(tmp_path) == {"train": {10}}
+
+
+def test_a_second_yaml_file_is_named(tmp_path):
+    files = {"a.png": None, "a.txt": yolo(10), "data.yaml": "names: [a]", "b.yaml": "names: [b]"}
+    assert read_dataset(lay_out(tmp_path, files)).classes == ("a",)
+    assert reported(tmp_path) == {"b.yaml"}
+
+
+def test_sidecars_are_found_in_a_full_folder(tmp_path):
+    files = {f"{number}.png": None for number in range(60)}
+    files["7.pgw"] = "0.5\n0\n0\n-0.5\n500000.25\n5999999.75\n"
+    lay_out(tmp_path, files | {"7.prj": CRS.from_epsg(32631).to_wkt()})
+    write_layer(tmp_path / "labels.gpkg", [points(10)])
+    assert objects_of(read_dataset(tmp_path), tmp_path) == [("train", "7.png", 10)]

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...errors import DataError
 from ..rasters import Raster, open_raster
-from .parsing import is_number
+from .parsing import Element, is_number
 
 _ANGLE = re.compile(
-    r"(?<![a-z])(angle|ang|theta|rot|rotat(e|ed|ion)|orient(ation|ed)?|heading|direction|yaw"
+    r"(?<![a-z])(angle|ang|theta|rot|rotat(e|ed|ion)|orient(ation|ed)?|heading|direction|yaw|phi"
     r"|azimuth|bearing|obb|pointobb|rb?box)(?![a-z])"
 )
 _NO_ANGLE_OF_AN_OBJECT = re.compile(r"sun|solar|view|nadir|incid|sensor|camera|elev")
@@ -34,13 +34,33 @@ def angle_fields(names: tuple[str, ...]) -> list[str]:
 
 
 def unused_angle(fields: Mapping[str, Any], used: str = "") -> tuple[str, float] | None:
-    """The first field but `used` that holds an angle other than 0, or a box that ends in one."""
+    """The first field but `used` that holds an angle other than 0, or a box that ends in one.
+
+    It may lie in a group of fields, or be one of a list of names and values.
+    """
     for name in angle_fields(tuple(fields)):
         value = fields[name]
         value = value[-1] if isinstance(value, list) and value else value
         if name != used and is_number(value) and 0 < abs(float(value)) < math.inf:
             return name, float(value)
+    for value in fields.values():
+        for group in (
+            value if type(value) is list and value and type(value[0]) is dict else (value,)
+        ):
+            if type(group) is dict:
+                pair = {str(group["name"]): group.get("value")} if "name" in group else {}
+                if found := unused_angle(group | pair, used):
+                    return found
     return None
+
+
+def unused_xml_angle(element: Element, used: str = "") -> tuple[str, float] | None:
+    """The same among the tags and attributes of an element, at any depth."""
+    fields = {}
+    for child in element.iter():
+        fields[child.tag] = child.text
+        fields.update(child.items())
+    return unused_angle(fields, used)
 
 
 def turns_clockwise(images: Iterable[tuple[Path, Sequence[Sequence[float]]]]) -> bool | None:

@@ -76,6 +76,11 @@ def _settle_angles(entries: list[Entry], listing: Listing) -> None:
     listing.problems += [Problem(kind, source) for source in sources]
 
 
+def id_text(value: Any) -> str:
+    """An id as text. A table's export may have written 1 as 1.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def category_names(file: JsonFile) -> dict[str, str]:
     """The name of each category, by its id and in the order of the ids."""
     with file.reading("a category", None):
@@ -91,7 +96,7 @@ def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
     paths, sheets = {}, {}
     for record, line in file.entries("images", "file_name"):
         with file.reading("an image", line):
-            name, key = record["file_name"], str(record["id"])
+            name, key = record["file_name"], id_text(record["id"])
             if key in sheets:
                 raise DataError(f"{place(path, line)}: two images have the id {key}")
             if not isinstance(name, str):
@@ -107,7 +112,7 @@ def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
     for number, (record, line) in enumerate(records, 1):
         with file.reading(f"annotation {number}", line):
             item = f"annotation id {record['id']}" if "id" in record else f"annotation {number}"
-            image_id, category = str(record["image_id"]), str(record["category_id"])
+            image_id, category = id_text(record["image_id"]), id_text(record["category_id"])
             for key, known, kind in (image_id, sheets, "image"), (category, names, "category"):
                 if key not in known:
                     raise DataError(f"{place(path, line)}: {item} names no known {kind}: {key}")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...errors import DataError
-from .angles import unused_angle
+from .angles import unused_angle, unused_xml_angle
 from .folders import Folder, Mark
 from .listing import Label, Listing, Options, Sheet
 from .outlines import decoded_runs, joined, mask_outline, upright_box
@@ -67,7 +67,8 @@ def _label(shape: Element, path: Path) -> Label:
     fields = {a.get("name", "").lower(): a.text for a in shape.iter("attribute")}
     name, line = _attribute(shape, "label", path), shape.sourceline
     flag = difficulty(fields.get("difficult"), path, line)
-    return Label(_outline(shape, path), name, flag, line, "", unused_angle(fields))
+    angle = unused_angle(fields) or unused_xml_angle(shape, used="rotation")
+    return Label(_outline(shape, path), name, flag, line, "", angle)
 
 
 def _outline(shape: Element, path: Path) -> list[float]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from ...errors import DataError
@@ -148,10 +149,11 @@ def _name_and_flag(text: str) -> tuple[str, int | None] | None:
         words, flag = words[:-1], int(last == "true")
     elif len(words) > 1 and re.fullmatch(r"[0-9]{1,9}(\.0*)?", words[-1]):
         words, flag = words[:-1], int(float(words[-1]))
-    # A number may be part of a class, but not one with a fraction, nor several: those are an angle,
-    # a score or more coordinates.
+    # A number may be part of a class, but not one with a fraction, nor two in a row: those are an
+    # angle, a score or more coordinates.
     numeric = [word for word in words if is_number(word) and not word.isalpha()]
-    if not words or len(numeric) > 1 or (numeric and not numeric[0].isdigit()):
+    in_a_row = any(a in numeric and b in numeric for a, b in pairwise(words))
+    if not words or in_a_row or not all(map(str.isdigit, numeric)):
         return None
     return None if words[0] in numeric and len(words) > 1 else (" ".join(words), flag)
 

@@ -24,11 +24,12 @@ __all__ = [
 ]
 
 _SNIFFED_FILES = 50
+_HIDDEN = re.compile(r"\..*|__MACOSX|__\w+__", re.DOTALL)  # folders
 
 
 def _children(folder: Path) -> list[Path]:
     with os.scandir(folder) as items:
-        found = sorted(i.name for i in items if i.is_dir() and not i.name.startswith((".", "__")))
+        found = sorted(i.name for i in items if i.is_dir() and not _HIDDEN.fullmatch(i.name))
     return [folder / name for name in found]
 
 

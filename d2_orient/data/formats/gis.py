@@ -201,7 +201,7 @@ class _Reader:
         for kind, features in (
             ("shape that is no box or polygon, left out", np.flatnonzero(counts == 0)),
             ("polygon of several parts, each read as an object", np.flatnonzero(counts > 1)),
-            ("polygon on no raster, left out", unclaimed),
+            ("polygon on no raster that its file labels, left out", unclaimed),
         ):
             yield from (Problem(kind, layer.path, None, layer.item(int(f))) for f in features)
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from ..records import IGNORED
-from .coco import category_names
+from .coco import category_names, id_text
 from .folders import Folder, Mark
 from .listing import Label, Listing, Options, Sheet
 from .pairing import label_files, paired
@@ -40,7 +40,7 @@ def parse(path: Path, classes: dict[str, None]) -> Sheet:
     classes |= dict.fromkeys(name for name in names.values() if name != _IGNORE)
     for number, (record, line) in enumerate(file.entries("annotations", "category_id"), 1):
         with file.reading(item := f"annotation {number}", line):
-            if (category := str(record["category_id"])) not in names:
+            if (category := id_text(record["category_id"])) not in names:
                 raise ValueError(f"there is no category {category}")
             outline = numbers(list(record["poly"]), path, line)
             if len(outline) % 2:

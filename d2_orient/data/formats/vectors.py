@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...extras import require
-from .parsing import difficulty
+from .parsing import JsonFile, difficulty, place
 from .path_words import proper_name, split_in
 
 _CLASS_FIELDS = ("class", "label", "class_name", "classname", "category", "type")
@@ -67,11 +67,23 @@ def read_layers(path: Path) -> list[Layer]:
         with warnings.catch_warnings(action="ignore"):
             names = [name for name, shape in pyogrio.list_layers(path) if shape]
             is_alone = len([name for name in names if name.lower() != "aoi"]) < 2
-            return [Layer(path, name, is_alone) for name in names]
+            layers = [Layer(path, name, is_alone) for name in names]
     except DataError:
         raise
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
         raise DataError(f"{path} cannot be read as a vector file: {error}") from error
+    if path.suffix.lower().endswith("json"):
+        _check_none_is_skipped(path, sum(len(layer.ids) for layer in layers))
+    return layers
+
+
+def _check_none_is_skipped(path: Path, count: int) -> None:
+    """GDAL skips a feature whose ``type`` is missing or misspelt, and says nothing."""
+    if path.read_bytes().count(b'"geometry"') > count:
+        features = JsonFile(path).entries("features", "geometry")
+        for number, (feature, line) in enumerate(features if len(features) > count else (), 1):
+            if not isinstance(feature, dict) or feature.get("type") != "Feature":
+                raise DataError(f'{place(path, line)}: feature {number} needs "type": "Feature"')
 
 
 def _is_blank(value: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import DataError
-from .angles import unused_angle
+from .angles import unused_angle, unused_xml_angle
 from .folders import Folder, Mark
 from .listing import Label, Listing, Options, Sheet
 from .outlines import upright_box
@@ -65,7 +65,7 @@ def read_object(item: Element, path: Path) -> Label:
     texts = {tag: child.text for tag, child in shapes.items()}
     if not (name := (texts.get("name") or "").strip()):
         raise DataError(f"{path}:{line}: <object> has no <name> value")
-    rotation = None
+    rotation, attributes = None, {}
     if "attributes" in shapes:  # CVAT's, among them the degrees clockwise about the centre
         pairs = map(child_texts, shapes["attributes"])
         attributes = {pair.get("name", "").lower(): pair.get("value") for pair in pairs}
@@ -75,9 +75,7 @@ def read_object(item: Element, path: Path) -> Label:
     if "robndbox" not in shapes:
         if rotation and len(outline) == 5:
             outline[4] = -numbers([rotation], path, line)[0]
-        if len(shapes.get("bndbox", ())) > len(_UPRIGHT):
-            texts |= child_texts(shapes["bndbox"])
-        angle = unused_angle(texts)
+        angle = unused_xml_angle(item) or unused_angle(attributes)
     return Label(outline, name, difficulty(texts.get("difficult"), path, line), line, "", angle)
 
 

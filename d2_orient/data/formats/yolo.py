@@ -17,7 +17,14 @@ from .parsing import is_number, label_rows, numbers
 from .path_words import split_name
 from .splitting import report_unlisted, split_by_lists, split_by_paths
 from .writing import copy_image
-from .yolo_settings import ClassList, ClassLists, SplitPaths, read_settings, settings_files
+from .yolo_settings import (
+    ClassList,
+    ClassLists,
+    SplitPaths,
+    all_settings_files,
+    read_settings,
+    settings_files,
+)
 
 NAME = "YOLO-OBB"
 LAYOUT = "data.yaml with images/train and labels/train, or with train/images and train/labels"
@@ -41,6 +48,8 @@ def read(folder: Folder, options: Options) -> Listing:
     """Split as the YAML files say, or else by paths. An image without labels is background."""
     listing = Listing(missing_means_empty=True)
     settings = {path: read_settings(path) for path in settings_files(folder)}
+    others = (path for path in all_settings_files(folder) if path not in settings)
+    listing.pass_over(others, "second YAML file in its folder")
     lists = ClassLists(folder, settings, listing)
     listing.classes = lists.classes
     if not listing.classes:

@@ -22,9 +22,14 @@ _NAMES = Mark(".yaml", rb"""(^|[\s{\xbf])["']?names["']?\s*:""")
 _CATEGORIES = Mark(".json", rb'"categories"\s*:')
 
 
+def all_settings_files(folder: Folder) -> list[Path]:
+    """The YAML files that name classes."""
+    return list(filter(_NAMES.is_on, folder.files(".yaml", ".yml")))
+
+
 def settings_files(folder: Folder) -> list[Path]:
-    """The YAML file that names classes in each directory. Of several, it is ``data.yaml``."""
-    found = by_directory(filter(_NAMES.is_on, folder.files(".yaml", ".yml")))
+    """The one that counts in each directory. Of several, it is ``data.yaml``."""
+    found = by_directory(all_settings_files(folder))
     return [min(files, key=lambda path: path.stem.lower() != "data") for files in found.values()]
 
 

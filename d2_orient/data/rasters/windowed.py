@@ -24,6 +24,7 @@ _RGB = ("red", "green", "blue")
 _GDAL_SETTINGS = {
     "GDAL_CACHEMAX": "384",  # MB, a row of windows; GDAL would take a twentieth of the memory
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # that shortcut returns garbage for a file cut short
+    "GDAL_READDIR_LIMIT_ON_OPEN": "50",  # in a fuller folder, it asks for each sidecar by name
 }
 
 
