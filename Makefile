@@ -29,6 +29,8 @@ ifdef MODEL
 	$(BIN)/python tools/benchmarks/versus_yolo.py "$(MODEL)" "$(PEER)" "$(IMAGES)"
 endif
 	$(BIN)/python tools/benchmarks/labels.py
+	$(BIN)/python tools/benchmarks/checking_growth.py
+	$(BIN)/python tools/benchmarks/crowded_scoring.py
 	$(BIN)/python tools/benchmarks/geometry.py
 	$(BIN)/python tools/benchmarks/matching.py
 	$(BIN)/python tools/benchmarks/training_step.py
