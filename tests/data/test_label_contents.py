@@ -111,6 +111,13 @@ def test_an_unused_angle_is_reported(tmp_path, file, text):
     assert [p.file.name for p in problems if "looks like an angle" in p.kind] == [file]
 
 
+def test_the_centre_form_beside_ssdds_corners_is_no_unused_angle(tmp_path):
+    tags = (f"{axis}{number}" for number in range(1, 5) for axis in "xy")
+    box = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(tags, LINE.split(), strict=True))
+    text = voc(f"<rotated_bndbox><rotated_bbox_cx>30</rotated_bbox_cx>{box}</rotated_bndbox>")
+    assert read(tmp_path, {"a.xml": text}).problems == []
+
+
 @pytest.mark.parametrize(
     ("size", "scale"), [((240, 200), 0.5), ((60, 50), 2), ((361, 300), 1 / 3), ((100, 120), None)]
 )

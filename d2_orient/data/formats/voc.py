@@ -72,7 +72,7 @@ def read_object(item: Element, path: Path) -> Label:
         rotation = attributes.pop("rotation", None)
         texts |= attributes
     outline, angle = _outline(item, shapes, path), None
-    if "robndbox" not in shapes:
+    if shapes.keys().isdisjoint(("robndbox", "rotated_bndbox")):
         if rotation and len(outline) == 5:
             outline[4] = -numbers([rotation], path, line)[0]
         angle = unused_xml_angle(item) or unused_angle(attributes)
