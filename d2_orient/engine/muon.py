@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024) for convolution kernels.
 
-PyTorch's own takes only matrices, and works in bf16, which many CPUs have to emulate.
+PyTorch's own takes only matrices, and always works in bf16, which many CPUs have to emulate.
 """
 
 from collections import defaultdict
@@ -36,8 +36,15 @@ class Muon(torch.optim.Optimizer):
     """Nesterov momentum, orthogonalised and scaled so that AdamW's rates suit it."""
 
     def __init__(
-        self, kernels: list[Tensor], lr: float, momentum: float, weight_decay: float
+        self,
+        kernels: list[Tensor],
+        lr: float,
+        momentum: float,
+        weight_decay: float,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
+        """`dtype` is that in which updates are orthogonalised, which need not be exact."""
+        self.dtype = dtype
         super().__init__(
             [{"params": kernels}], {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
         )
@@ -57,7 +64,7 @@ class Muon(torch.optim.Optimizer):
                 alike[kernel.shape].append((kernel, update.permute(0, 2, 3, 1)))
         for members in alike.values():
             updates = torch.stack([update for _, update in members])
-            flat = updates.flatten(2)
+            flat = updates.flatten(2).to(self.dtype)
             tall = flat.shape[1] > flat.shape[2]
             steps = orthogonalised(flat.mT).mT if tall else orthogonalised(flat)
             size = group["lr"] * 0.2 * max(flat.shape[1:]) ** 0.5

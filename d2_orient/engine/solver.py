@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from .. import hardware
 from ..modeling import OrientedDetector
 from ..modeling.vit import WindowedViT
 from .muon import Muon, hidden_kernels
@@ -39,9 +40,11 @@ def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
         return [torch.optim.SGD(groups, rate, momentum, nesterov=solver.NESTEROV, fused=True)]
     if name == "adamw":
         return [torch.optim.AdamW(groups, rate, betas=(momentum, 0.999), fused=True)]
+    bf16 = hardware.uses_bf16(next(model.parameters()).device, cfg.ORIENT.PRECISION)
+    dtype = torch.bfloat16 if bf16 else torch.float32
     return [
         torch.optim.AdamW(groups, rate, betas=(momentum, 0.99), fused=True),
-        Muon(kernels, rate, momentum, solver.WEIGHT_DECAY),
+        Muon(kernels, rate, momentum, solver.WEIGHT_DECAY, dtype),
     ]
 
 

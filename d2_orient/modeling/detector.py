@@ -20,6 +20,7 @@ from ..data.rasters.bands import check_values
 from ..errors import ConfigError, DataError, WeightsError
 from ..loading import completed
 from ..tiling import Detections, Pixels, Search, Subject
+from .depthwise import FastDepthwiseGradients
 from .inference import InferenceCopy
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
 from .targets import Targets
@@ -197,7 +198,10 @@ class OrientedDetector(nn.Module):
         strides = [shape.stride for shape in self.backbone.output_shape().values()]
         # In bf16, oneDNN gives a strided kernel wrong gradients over a map of one column.
         narrow = images.is_cpu and 2 * images.shape[3] <= max(strides)
-        with hardware.autocast(self.device, "float32" if narrow else self.precision):
+        with (
+            hardware.autocast(self.device, "float32" if narrow else self.precision),
+            FastDepthwiseGradients() if self.training and images.is_cpu else nullcontext(),
+        ):
             return self.head(self.backbone(images))
 
     def targets(self, batched_inputs: list[dict[str, Any]], images: Tensor) -> Targets:
