@@ -10,16 +10,20 @@ TEST:
 ORIENT:
   BACKBONE:
     NAME: mobilenetv4_conv_small.e2400_r224_in1k
+  INPUT:
+    LEVELS: 0  # from the labels, as is SCALE
   WINDOW:  # from the labels
     SIZE: 0
     OVERLAP: -1
   AUGMENT:
-    CROP: 0  # from the labels, as is INPUT.SCALE
+    CROP: 0  # from the labels
     JITTER: [0.7, 1.4]
     ROTATE: 0.5
     COLOR: 0.2
     MOSAIC: 0.75
     ON_OBJECT: 0.8
+    MINED: 0.2
+    BALANCE: True
   SOLVER:
     OPTIMIZER: muon
     CLIP_NORM: 10.0

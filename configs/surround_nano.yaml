@@ -10,16 +10,17 @@ ORIENT:
     STRIDES: [8, 16]
   NECK:
     CHANNELS: [64]
+    CONTEXT: 1
   HEAD:
     NAME: CompactSurroundHead
     CHANNELS: 48
     CENTRED: True
+    REFINE: True
   MATCHER:
     NAME: EllipseMatcher
   LOSS:
     NAME: BranchQualityLoss
   AUGMENT:
-    BALANCE: True
     PLAIN: 0.4
     MOSAIC: 0.85
     ON_OBJECT: 0.95

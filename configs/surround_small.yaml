@@ -7,4 +7,3 @@ ORIENT:
     CHANNELS: 64
   AUGMENT:
     LEAST_CROP: 256
-    BUSY: True

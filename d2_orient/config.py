@@ -4,6 +4,8 @@ from detectron2.config import CfgNode
 
 from . import hardware
 
+_RETIRED = ("ORIENT.AUGMENT.BUSY",)  # stored in released checkpoints, and passed over
+
 _C = CfgNode()
 
 _C.CLASSES = ()  # class names; empty takes them from the weights, or in training from the data
@@ -18,6 +20,8 @@ _C.DATA.HOLD_OUT = 0.05  # share of training images kept for validation if there
 
 _C.INPUT = CfgNode()
 _C.INPUT.SCALE = 0.0  # resize factor in training and testing; 0 takes the weights' own, or else 1
+_C.INPUT.LEVELS = 1  # of the image pyramid, each half the size of the one before; 0 learns it
+_C.INPUT.HANDOVER = 80.0  # an object of more px than this at one level belongs to the next
 _C.INPUT.LONGER_SIDE = 0  # first resize each image to this longer side, px; 0 keeps its size
 _C.INPUT.RESOLUTION = 0.0  # resample rasters to this many m a pixel; 0 learns it; -1 never does
 _C.INPUT.BANDS = ()  # which bands to read, counting from 1; empty takes all but alpha
@@ -39,10 +43,10 @@ _C.AUGMENT.ROTATE = 0.0  # chance of a turn by any angle
 _C.AUGMENT.PLAIN = 0.0  # chance that a crop gets neither JITTER nor ROTATE, and so stays sharp
 _C.AUGMENT.UPRIGHT_CLASSES = ("storage-tank", "roundabout")  # round things, whose boxes do not turn
 _C.AUGMENT.COLOR = 0.0  # strength of the gain, gamma and tint jitter
-_C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of four crops
+_C.AUGMENT.MOSAIC = 0.0  # chance that a window is made of up to four crops
 _C.AUGMENT.ON_OBJECT = 0.5  # chance that a crop is placed on an object rather than anywhere
-_C.AUGMENT.BALANCE = False  # favour rare classes and crowds; give long objects windows that fit
-_C.AUGMENT.BUSY = False  # draw each crop twice and keep the more cluttered, for harder background
+_C.AUGMENT.BALANCE = False  # place more crops on rare classes and crowds
+_C.AUGMENT.MINED = 0.0  # chance that it is placed on a false alarm, once the run has found some
 _C.AUGMENT.MIN_VISIBLE = 0.7  # an object with less of its area in the crop is ignored
 
 _C.BACKBONE = CfgNode()
@@ -53,6 +57,7 @@ _C.BACKBONE.FROZEN_NORM = False  # keep a pretrained trunk's BatchNorm as it is
 
 _C.NECK = CfgNode()
 _C.NECK.CHANNELS = (256, 256, 512)  # Surround-Net: width of each level, finest first
+_C.NECK.CONTEXT = 0  # build_compact_surround_backbone: 7x7 blocks before each merge
 _C.NECK.PYRAMID = "build_timm_fpn_backbone"  # build_sccm_backbone: the backbone that it wraps
 _C.NECK.SCCM = True  # build_sccm_backbone: the strip-convolution gate
 _C.NECK.EXTRA_LEVELS = True  # build_timm_fpn_backbone: two levels above the trunk's last
@@ -62,6 +67,7 @@ _C.HEAD.NAME = "SurroundHead"  # an entry of HEAD_REGISTRY
 _C.HEAD.CHANNELS = 256  # Surround-Net: width of the hidden layers
 _C.HEAD.ATTENTION = True  # SurroundHead: centre-vertex attention and its mask loss
 _C.HEAD.CENTRED = False  # CompactSurroundHead: predict a centre and a size, not four distances
+_C.HEAD.REFINE = False  # CompactSurroundHead: look at each box again, and correct it and its score
 _C.HEAD.DEPTH = 2  # SOBA-Net: convolutions in each tower
 _C.HEAD.GROUP_NORM = False  # SOBA-Net: normalise after each of them
 
@@ -90,6 +96,7 @@ _C.SOLVER.KEEP_CHECKPOINTS = 3  # periodic ones; the best and the final always s
 _C.SOLVER.WARMUP = 0.03  # share of SOLVER.MAX_ITER over which the rate rises
 _C.SOLVER.DECAY = "cosine"  # cosine, exponential or steps (tenfold at 2/3 and 11/12)
 _C.SOLVER.FINAL_LR = 0.02  # cosine and exponential: the last rate, as a share of SOLVER.BASE_LR
+_C.SOLVER.TRUNK_RATE = 1.0  # a pretrained timm trunk learns at this share of the rate
 _C.SOLVER.LAYER_DECAY = 1.0  # each block of a ViT learns at this share of the next one's rate
 _C.SOLVER.CLIP_NORM = 35.0  # bound on the norm of the whole gradient
 _C.SOLVER.AVERAGE = 0.0  # predict with weights averaged over this share of the run; 0 is off
@@ -111,5 +118,7 @@ def add_config(cfg: CfgNode) -> None:
     if "ORIENT" in cfg:
         return
     cfg.ORIENT = _C.clone()
+    for key in _RETIRED:
+        cfg.register_deprecated_key(key)
     if cfg.MODEL.DEVICE == "cuda":  # Detectron2's default, which crashes without a GPU
         cfg.MODEL.DEVICE = hardware.default_device()

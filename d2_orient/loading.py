@@ -15,6 +15,8 @@ from .errors import ConfigError
 # As MODEL.WEIGHTS: tensors will be loaded, so nothing is downloaded, but they need not all fit.
 LOADED_BY_CALLER = "<loaded by the caller>"
 
+MOST_LEVELS = 10
+
 _FROM_WEIGHTS = ("ORIENT.CLASSES", "ORIENT.WINDOW.", "ORIENT.INPUT.")
 _EMPTY_LISTS = {"ORIENT.CLASSES": "", "ORIENT.INPUT.BANDS": 0, "ORIENT.INPUT.VALUE_RANGE": 0.0}
 
@@ -52,10 +54,13 @@ _RULES: dict[str, _Rule] = {
     "ORIENT.DATA.HOLD_OUT": ("between 0 and 0.5", lambda value: 0 <= value <= 0.5),
     "ORIENT.DATA.LEVEL": ("1, 2 or 3", lambda value: value in (1, 2, 3)),
     "ORIENT.INPUT.SCALE": (f"{_SCALES}, or 0", lambda value: value == 0 or _are_scales([value])),
+    "ORIENT.INPUT.LEVELS": (f"from 0 to {MOST_LEVELS}", lambda value: 0 <= value <= MOST_LEVELS),
+    "ORIENT.INPUT.HANDOVER": ("16 or more", lambda value: value >= 16),
     "ORIENT.INPUT.BANDS": ("numbers from 1", lambda values: min(values, default=1) > 0),
     "ORIENT.INPUT.RANGE": ("two rising numbers", _rises),
     "ORIENT.INPUT.VALUE_RANGE": ("two rising numbers", lambda pair: not pair or _rises(pair)),
     "ORIENT.INPUT.LONGER_SIDE": _side_from(32),
+    "ORIENT.NECK.CONTEXT": _NOT_NEGATIVE,
     "ORIENT.MATCHER.ALPHA": _POSITIVE,
     "ORIENT.MATCHER.IOU_THRESHOLDS": (
         "two rising numbers",
@@ -72,6 +77,7 @@ _RULES: dict[str, _Rule] = {
         lambda pair: len(pair) == 2 and _are_scales(pair),
     ),
     "ORIENT.AUGMENT.PLAIN": _SHARE,
+    "ORIENT.AUGMENT.MINED": _SHARE,
     "ORIENT.AUGMENT.MIN_VISIBLE": _SHARE,
     "ORIENT.SOLVER.OPTIMIZER": _one_of("adamw", "muon", "sgd"),
     "ORIENT.SOLVER.DECAY": _one_of("cosine", "exponential", "steps"),
@@ -140,6 +146,8 @@ def build_config(settings: dict[str, Any]) -> CfgNode:
     cfg.DATALOADER.NUM_WORKERS = hardware.default_workers()
     known = checkpoint.flatten(cfg)
     for key, value in settings.items():
+        if cfg.key_is_deprecated(key):
+            continue
         if key not in known:
             close = difflib.get_close_matches(key.upper(), known, 1)
             raise ConfigError(
@@ -181,7 +189,8 @@ def adopt_input(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
     """Give `cfg` a checkpoint's normalisation, and what it leaves open of its input and window."""
     keys, defaults = cfg.ORIENT.INPUT, get_cfg().ORIENT.INPUT
     normalise_by(cfg, contents["pixel_mean"], contents["pixel_std"])
-    for key in "SCALE", "RESOLUTION", "BANDS", "DTYPE", "RANGE":
+    keys.LEVELS = keys.LEVELS or contents["config"].get("ORIENT.INPUT.LEVELS", 1)
+    for key in "SCALE", "HANDOVER", "RESOLUTION", "BANDS", "DTYPE", "RANGE":
         if keys[key] == defaults[key]:
             stored = contents["config"].get(f"ORIENT.INPUT.{key}", defaults[key])
             keys[key] = _like(defaults[key], stored, f"ORIENT.INPUT.{key}")
@@ -197,7 +206,9 @@ def adopt_sizes(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
         for node, key in ("BACKBONE", "STRIDES"), ("NECK", "CHANNELS"), ("HEAD", "CHANNELS"):
             name = f"ORIENT.{node}.{key}"
             cfg.ORIENT[node][key] = _like(cfg.ORIENT[node][key], stored[name], name)
-        cfg.ORIENT.HEAD.CENTRED = stored.get("ORIENT.HEAD.CENTRED", False)
+        defaults = get_cfg().ORIENT
+        for node, key in ("HEAD", "CENTRED"), ("HEAD", "REFINE"), ("NECK", "CONTEXT"):
+            cfg.ORIENT[node][key] = stored.get(f"ORIENT.{node}.{key}", defaults[node][key])
 
 
 def _shipped_folder() -> Path:

@@ -10,7 +10,7 @@ import numpy as np
 from ..tiling import Pixels, Resize, warp
 from ..tiling.resampling import UNIT_SQUARE
 from .rasters import Bands
-from .records import Scene
+from .sampling import Place
 
 _MIRRORS = [np.diag([x, y]) for x in (1.0, -1.0) for y in (1.0, -1.0)]
 _SYMMETRIES = _MIRRORS + [mirror[::-1] for mirror in _MIRRORS]  # every flip and quarter turn
@@ -35,11 +35,30 @@ class Warp:
         spokes = np.where(upright[:, None, None], spokes @ self.base.T, spokes @ linear.T)
         return centres @ linear.T + self.shift + spokes
 
+    def extent(self, place: Place) -> np.ndarray:
+        """The width and height that a crop needs to hold the outline of a `place`."""
+        if place.outline is None:
+            return np.zeros(2)
+        return np.ptp(place.outline @ (self.turn @ self.base).T, axis=0)
+
+    def placed(self, place: Place, size: np.ndarray, rng: np.random.Generator) -> "Warp":
+        """The same, moved so that a crop of this (width, height) shows the `place`."""
+        if place.outline is not None:
+            outline, shares = place.outline, rng.random(2)
+        else:
+            # Overshooting the range gives a scene's edges their fair share of the crops.
+            outline = UNIT_SQUARE * (place.scene.width, place.scene.height)
+            shares = rng.uniform(-0.15, 1.15, 2).clip(0, 1)
+        # Whichever of the outline and the crop is the smaller lies inside the other.
+        outline = outline @ (self.turn @ self.base).T
+        start, end = outline.min(0), outline.max(0)
+        return Warp(self.base, self.turn, np.round(shares * (size - (end - start)) - start))
+
     def pixels(
-        self, image: Pixels, size: np.ndarray, tones: Tones, fill: tuple[float, ...]
+        self, image: Pixels, level: int, size: np.ndarray, tones: Tones, fill: tuple[float, ...]
     ) -> np.ndarray:
-        """The crop of this (width, height)."""
-        return warp(image, self.turn @ self.base, self.shift, size, fill, tones)
+        """The crop of this (width, height), from the scene's `image` at a level of its pyramid."""
+        return warp(image, self.turn @ self.base * 2**level, self.shift, size, fill, tones)
 
 
 @dataclass(frozen=True)
@@ -53,29 +72,17 @@ class Augmentation:
     rotate: float = 0.0
     plain: float = 0.0
     color: float = 0.0
-    on_object: float = 0.0
 
-    def warp(
-        self, scene: Scene, size: np.ndarray, chosen: int | None, rng: np.random.Generator
-    ) -> Warp:
-        """A crop of this (width, height), holding the scene's `chosen` object or lying anywhere."""
-        plain = self.plain and rng.random() < self.plain
+    def warp(self, place: Place, rng: np.random.Generator) -> Warp:
+        """The scale and the turn of a crop. It is still to be `Warp.placed`."""
+        scene, plain = place.scene, self.plain and rng.random() < self.plain
         (low, high), rotate = ((1.0, 1.0), 0.0) if plain else (self.jitter, self.rotate)
         scale = self.scales[rng.integers(len(self.scales))] * low * (high / low) ** rng.random()
-        factors = self.resize.factors(scene.height, scene.width, scene.pixel_size)
+        factors = self.resize.factors(scene.height, scene.width, scene.pixel_size) / 2**place.level
         base = scale * _SYMMETRIES[rng.integers(len(_SYMMETRIES)) if self.flip else 0] * factors
         angle = rng.uniform(-math.pi, math.pi) if rng.random() < rotate else 0.0
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        if chosen is not None:
-            outline, place = scene.quads[chosen], rng.random(2)
-        else:
-            # Overshooting the range gives a scene's edges their fair share of the crops.
-            outline = UNIT_SQUARE * (scene.width, scene.height)
-            place = rng.uniform(-0.15, 1.15, 2).clip(0, 1)
-        # Whichever of the outline and the crop is the smaller lies inside the other.
-        outline = outline @ (turn @ base).T
-        start, end = outline.min(0), outline.max(0)
-        return Warp(base, turn, np.round(place * (size - (end - start)) - start))
+        return Warp(base, turn, np.zeros(2))
 
     def tones(self, bands: Bands, rng: np.random.Generator) -> Tones:
         """A function of pixels that jitters their gain, gamma and tint."""

@@ -7,19 +7,22 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ..errors import ConfigError
-from ..loading import normalise_by
-from ..tiling import Resize, window_and_overlap
+from ..loading import MOST_LEVELS, normalise_by
+from ..tiling import Pyramid, Resize, object_sizes, window_and_overlap
+from ..tiling.pyramid import REPORTED
 from .rasters.statistics import measure
 from .records import Scene
+from .sampling import scales_of
 from .summary import boxes_of
 
 logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN = [123.675, 116.28, 103.53]
-_LONG_PERCENTILE, _THIN_PERCENTILE = 97, 10
+_LONG_PERCENTILE, _SMALL_PERCENTILE = 97, 2
 _FILL = 0.85  # of a crop's side, by a long object
-_THINNEST = 8.0  # px that a thin object keeps
-_STEPS_AN_OBJECT, _STEPS = 4, (3000, 100_000)
+_SMALL, _THIN, _SHORTEST = 28.0, 8.0, 8.0  # px that shrinking leaves small, thin and all objects
+_HANDOVER_IN_A_CROP = 0.42  # of its side, at the most
+_STEPS_A_ROOT_OBJECT, _STEPS = 300, (3000, 200_000)
 
 
 def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
@@ -37,16 +40,30 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         keys.INPUT.RESOLUTION = float(np.median(sizes)) if len(sizes) == len(scenes) else -1.0
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
-    boxes = boxes_of(scenes)
+    boxes, classes = _targets(scenes, Resize.from_config(cfg))
+    if not keys.INPUT.LEVELS and keys.AUGMENT.CROP:
+        keys.INPUT.HANDOVER = min(keys.INPUT.HANDOVER, _HANDOVER_IN_A_CROP * keys.AUGMENT.CROP)
+    if not keys.INPUT.SCALE:
+        keys.INPUT.SCALE = (
+            1.0 if keys.AUGMENT.CROP else _scale(boxes, classes, Pyramid.from_config(cfg))
+        )
+        boxes[:, 2:4] *= keys.INPUT.SCALE
+    sizes, learned = object_sizes(boxes), not (keys.INPUT.LEVELS and keys.AUGMENT.CROP)
+    if not keys.INPUT.LEVELS:
+        tallest = Pyramid(MOST_LEVELS, keys.INPUT.HANDOVER)
+        keys.INPUT.LEVELS = 1 + int(tallest.level_of(sizes.max() / REPORTED))
+    sides = boxes[:, 2:4] / 2.0 ** Pyramid.from_config(cfg).level_of(sizes)[:, None]
+    long, least = float(np.percentile(sides[:, 0], _LONG_PERCENTILE)), keys.AUGMENT.LEAST_CROP
     if not keys.AUGMENT.CROP:
-        _fit_crop(cfg, _sides(cfg, scenes, boxes))
-    keys.INPUT.SCALE = keys.INPUT.SCALE or 1.0
-    sides = _sides(cfg, scenes, boxes)  # at the scale that is now settled
-    keys.WINDOW.SIZE, keys.WINDOW.OVERLAP = window_and_overlap(cfg, _long_and_thin(sides)[0])
+        keys.AUGMENT.CROP = int(np.clip(32 * round(long / _FILL / 32), least, 2 * least))
+    if learned:
+        values = keys.INPUT.SCALE, keys.INPUT.LEVELS, keys.AUGMENT.CROP
+        logger.info("From the labels: scale %g, an image pyramid of %d, crops of %d px", *values)
+    keys.WINDOW.SIZE, keys.WINDOW.OVERLAP = window_and_overlap(cfg, long)
     if not cfg.SOLVER.MAX_ITER:
-        steps = np.clip(_STEPS_AN_OBJECT * sum(len(scene.quads) for scene in scenes), *_STEPS)
+        steps = np.clip(_STEPS_A_ROOT_OBJECT * len(boxes) ** 0.5, *_STEPS)
         cfg.SOLVER.MAX_ITER = int(round(steps * 8 / cfg.SOLVER.IMS_PER_BATCH, -2)) or 100
-    _warn_of_large_objects(cfg, sides[:, 0])
+    _warn_of_unlearnable_objects(cfg, sides)
 
 
 def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
@@ -64,41 +81,38 @@ def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         )
 
 
-def _sides(cfg: CfgNode, scenes: Sequence[Scene], boxes: np.ndarray) -> np.ndarray:
-    """``[N, 2]``: each object's length and width, resized as `cfg` stands."""
-    resize = Resize.from_config(cfg)
-    factors = [resize.factors(s.height, s.width, s.pixel_size).mean() for s in scenes]
-    return boxes[:, 2:4] * np.repeat(factors, [len(s.quads) for s in scenes])[:, None]
+def _targets(scenes: Sequence[Scene], resize: Resize) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes of the objects to learn, with their sides resized, and their classes."""
+    boxes = boxes_of(scenes)
+    classes, difficult = np.concatenate([(s.classes, s.difficult) for s in scenes], axis=1)
+    wanted = (boxes[:, 3] >= 1) & (difficult < 2)
+    scales = np.repeat(scales_of(scenes, resize), [len(scene.quads) for scene in scenes])
+    boxes[:, 2:4] *= scales[:, None]
+    return boxes[wanted], classes[wanted]
 
 
-def _long_and_thin(sides: np.ndarray) -> tuple[float, float]:
-    """The length of a long object and the width of a thin one."""
-    lengths, widths = (sides[sides[:, 1] > 0] if sides[:, 1].any() else np.ones((1, 2))).T
-    long, thin = np.percentile(lengths, _LONG_PERCENTILE), np.percentile(widths, _THIN_PERCENTILE)
-    return float(long), float(thin)
+def _scale(boxes: np.ndarray, classes: np.ndarray, pyramid: Pyramid) -> float:
+    """Shrink until large objects need no further level, or a class's small ones would blur."""
+    measures = np.column_stack([object_sizes(boxes), boxes[:, 3]])
+    lows = [np.percentile(measures[classes == c], _SMALL_PERCENTILE, 0) for c in np.unique(classes)]
+    least = max(np.divide((_SMALL, _THIN), lows).max(), _SHORTEST / boxes[:, 2].min())
+    scale = max(least, pyramid.handover * 2 ** (pyramid.levels - 1) / measures[:, 0].max())
+    return 1.0 if scale > 0.85 else float(f"{scale:.2g}")
 
 
-def _fit_crop(cfg: CfgNode, sides: np.ndarray) -> None:
-    """Shrink until long objects fit the smallest crop, or thin ones would vanish; then widen it."""
-    keys, (long, thin) = cfg.ORIENT, _long_and_thin(sides)
-    least = keys.AUGMENT.LEAST_CROP
-    if not keys.INPUT.SCALE:
-        scale = max(min(1.0, _FILL * least / long), min(_THINNEST / thin, 1.0))
-        keys.INPUT.SCALE = 1.0 if scale > 0.85 else float(f"{scale:.2g}")
-        long *= keys.INPUT.SCALE
-    keys.AUGMENT.CROP = int(np.clip(32 * round(long / _FILL / 32), least, 2 * least))
-    logger.info("From the labels: scale %g, crops of %d px", keys.INPUT.SCALE, keys.AUGMENT.CROP)
-
-
-def _warn_of_large_objects(cfg: CfgNode, lengths: np.ndarray) -> None:
-    """An object that no crop can show enough of is always ignored, and so never learned."""
+def _warn_of_unlearnable_objects(cfg: CfgNode, sides: np.ndarray) -> None:
+    """`sides` are each object's length and width at its own level of the pyramid."""
     keys = cfg.ORIENT.AUGMENT
-    lengths = lengths * min(keys.SCALES) * min(keys.JITTER)
-    if count := (lengths * keys.MIN_VISIBLE > keys.CROP).sum():
-        logger.warning(
-            "%d of %d training objects are too large for a %d px crop: "
-            "raise ORIENT.AUGMENT.CROP or lower ORIENT.INPUT.SCALE",
-            count,
-            len(lengths),
-            keys.CROP,
-        )
+    least, most = (end(keys.SCALES) * end(keys.JITTER) for end in (min, max))
+    faults = {
+        f"too large for a {keys.CROP} px crop: set ORIENT.INPUT.LEVELS 0, raise "
+        "ORIENT.AUGMENT.CROP or lower ORIENT.INPUT.SCALE": (
+            sides[:, 0] * least * keys.MIN_VISIBLE > keys.CROP
+        ),
+        "under 1 px wide once shrunk: raise ORIENT.INPUT.SCALE or ORIENT.INPUT.HANDOVER": (
+            sides[:, 1] * most < 1
+        ),
+    }
+    for fault, affected in faults.items():
+        if count := affected.sum():
+            logger.warning("%d of %d training objects are %s", count, len(sides), fault)

@@ -1,6 +1,7 @@
 """From a labelled scene to a model's input."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,30 +13,32 @@ from detectron2.structures import Instances, RotatedBoxes
 
 from .. import geometry
 from ..errors import ImageError
-from ..tiling import Resize
-from .augmentation import Augmentation
+from ..tiling import Pixels, Pyramid, Resize, object_sizes
+from ..tiling.pyramid import IGNORED, TAUGHT
+from .augmentation import Augmentation, Warp
 from .catalog import classes_of_all
 from .classes import class_key
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
-from .sampling import CropSampler, clutter
+from .sampling import CropSampler, Place
 from .splits import labelled_scenes
 
 Sample = dict[str, Any]  # one input of a model
-Tile = tuple[int, int, int, int]  # x0, y0, x1, y1 of one crop in a window
 
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
 _TRIES = 50  # for a scene whose image can be read
+_TRIES_TO_FIT = 4  # for an object that fits what is left of a mosaic
+_SPLITS = (0.3, 0.7)  # between these shares of its side, a window is cut into a mosaic
+_CONTEXT = 16  # px that a part of a mosaic is larger than its object, at the least
 
 
-class _Crop(NamedTuple):
-    """What fills one tile, and the labels that it may show, in the window's frame."""
+class _Shot(NamedTuple):
+    """What will fill a tile."""
 
-    pixels: np.ndarray
-    quads: np.ndarray
-    classes: np.ndarray
-    difficult: np.ndarray
-    label: int | None  # the class of the object that it was placed on
+    place: Place
+    warp: Warp
+    image: Pixels
+    level: int  # of the pyramid, at which `image` is
 
 
 class RotatedDatasetMapper:
@@ -59,7 +62,9 @@ class RotatedDatasetMapper:
         scenes: Sequence[Scene] = (),
         mosaic: float = 0.0,
         balance: bool = False,
-        busy: bool = False,
+        on_object: float = 0.0,
+        mined: float = 0.0,
+        pyramid: Pyramid | None = None,
         min_visible: float = 0.7,
         upright_classes: Sequence[int] = (),
         bands: Bands | None = None,
@@ -71,13 +76,16 @@ class RotatedDatasetMapper:
         self.augmentation = augmentation or Augmentation()
         self.scenes = scenes
         self.mosaic = mosaic
-        self.busy = busy
+        self.pyramid = pyramid or Pyramid()
         self.min_visible = min_visible
         self.upright_classes = np.array(upright_classes, np.int64)
         self.bands = bands or Bands()
         self.images = images or DecodedImages(bands=self.bands)
         self._unreadable: dict[Path, str] = {}
-        self.sampler = CropSampler(scenes, self.augmentation.resize, crop, balance)
+        self._sampler_of = functools.partial(
+            CropSampler, resize=self.augmentation.resize, pyramid=self.pyramid, on_object=on_object
+        )
+        self.sampler = self._sampler_of(scenes, balance=balance, mined=mined)
 
     @classmethod
     def from_config(
@@ -106,12 +114,13 @@ class RotatedDatasetMapper:
                 rotate=keys.ROTATE,
                 plain=keys.PLAIN,
                 color=keys.COLOR,
-                on_object=keys.ON_OBJECT,
             ),
             "scenes": scenes,
             "mosaic": keys.MOSAIC,
             "balance": keys.BALANCE,
-            "busy": keys.BUSY,
+            "on_object": keys.ON_OBJECT,
+            "mined": keys.MINED,
+            "pyramid": Pyramid.from_config(cfg),
             "min_visible": keys.MIN_VISIBLE,
             "upright_classes": [i for i, name in enumerate(classes) if class_key(name) in upright],
             "bands": Bands.from_config(cfg),
@@ -137,25 +146,26 @@ class RotatedDatasetMapper:
         """
         dtype = np.uint8 if self.bands.dtype == "uint8" else np.float32
         canvases = np.empty((len(rngs), self.crop, self.crop, len(self.bands.mean)), dtype)
-        parts = []
+        sampler, parts = self._sampler_of([first]) if first else self.sampler, []
         for slot, rng in enumerate(rngs):
-            for number, tile in enumerate(self._tiles(rng)):
+            cuts = 2 if self.scenes and rng.random() < self.mosaic else 0
+            whole = np.array([0, 0, self.crop, self.crop])
+            for tile, shot in self._tiles(whole, cuts, sampler, rng):
                 x0, y0, x1, y1 = tile
-                scene = None if number else first
-                crop = self._cut(tile, rng, scene, rng.random() < self.augmentation.on_object)
-                if self.busy:  # of the same class, or those of plain surroundings would grow rare
-                    rival = self._cut(tile, rng, scene, crop.label is not None, crop.label)
-                    crop = max(crop, rival, key=lambda own: clutter(own.pixels))
-                canvases[slot, y0:y1, x0:x1] = crop.pixels
-                place = np.full((len(crop.quads), 5), (*tile, slot))
-                parts.append((crop.quads, crop.classes, crop.difficult, place))
+                quads, *labels = self._cut(shot, canvases[slot, y0:y1, x0:x1], rng)
+                where = np.full((len(quads), 6), (*tile, slot, shot.place.level))
+                parts.append((quads + tile[:2], *labels, where))
         quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
-        tiles, slots = places[:, :4], places[:, 4]
+        tiles, slots, levels = places[:, :4], places[:, 4], places[:, 5]
         boxes = geometry.polygons_to_boxes(torch.from_numpy(quads).float()).numpy()
+        sizes = object_sizes(boxes)
         wanted = (boxes[:, 3] >= _MIN_SIDE) & (difficult < 2) & self._visible(quads, tiles)
+        wanted &= self.pyramid.holds(levels, sizes, TAUGHT)
+        # An object of quite another size is background here, or pieces of it would be reported.
+        ignored = ~wanted & self.pyramid.holds(levels, sizes, IGNORED)
 
         ignore = np.zeros(canvases.shape[:3], np.uint8)
-        for quad, (x0, y0, x1, y1, slot) in zip(quads[~wanted], places[~wanted], strict=True):
+        for quad, (x0, y0, x1, y1, slot, _) in zip(quads[ignored], places[ignored], strict=True):
             outline = np.round(quad - (x0 + 0.5, y0 + 0.5)).astype(np.int32)
             cv2.fillPoly(ignore[slot, y0:y1, x0:x1], [outline], 1)
         samples = []
@@ -172,46 +182,59 @@ class RotatedDatasetMapper:
             )
         return samples
 
-    def _tiles(self, rng: np.random.Generator) -> list[Tile]:
-        side = self.crop
-        if not self.scenes or rng.random() >= self.mosaic:
-            return [(0, 0, side, side)]
-        x, y = (int(side * share) for share in rng.uniform(0.3, 0.7, 2))
-        return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
+    def _tiles(
+        self, tile: np.ndarray, cuts: int, sampler: CropSampler, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, _Shot]]:
+        """Fill a `tile` (x0, y0, x1, y1) with one shot, and with more beside it if it leaves room.
 
-    def _cut(
-        self,
-        tile: Tile,
-        rng: np.random.Generator,
-        scene: Scene | None,
-        on_object: bool,
-        label: int | None = None,
-    ) -> _Crop:
-        """A crop of `scene` or of any. If `on_object`, one of class `label` where that is given."""
-        x0, y0, x1, y1 = tile
-        size = np.array([x1 - x0, y1 - y0])
-        for tries_left in reversed(range(1 if scene else _TRIES)):
-            if scene:
-                fit = np.flatnonzero(((scene.classes == label) | (label is None)) & on_object)
-                shown, chosen = scene, int(rng.choice(fit)) if len(fit) else None
-            else:
-                shown, chosen = self.sampler.draw(rng, on_object, x1 - x0 < self.crop, label)
-            warp = self.augmentation.warp(shown, size, chosen, rng)
-            tones = self.augmentation.tones(self.bands, rng)
+        Two `cuts` divide it into rows and then columns, and one into columns only.
+        """
+        for _ in range(_TRIES_TO_FIT):
+            shot = self._shot(sampler, rng)
+            if ((extent := shot.warp.extent(shot.place)) <= tile[2:] - tile[:2]).all():
+                break
+        for axis in reversed(range(cuts)):
+            least, most = (self.crop * share for share in _SPLITS)
+            if (least := max(least, extent[axis] + _CONTEXT)) <= most:
+                side, rest = int(rng.uniform(least, most)), tile.copy()
+                if rng.random() < 0.5:
+                    tile[axis + 2] = rest[axis] = side
+                else:
+                    tile[axis] = rest[axis + 2] = self.crop - side
+                yield from self._tiles(rest, axis, self.sampler, rng)
+        yield tile, shot
+
+    def _shot(self, sampler: CropSampler, rng: np.random.Generator) -> _Shot:
+        """A place in a scene whose image can be read."""
+        for tries_left in reversed(range(_TRIES if sampler.scenes[1:] else 1)):
+            place = sampler.draw(rng)
             try:
-                pixels = warp.pixels(self.images[shown.image], size, tones, self.bands.mean)
+                image, level = self.images.halved(place.scene.image, place.level)
                 break
             except ImageError as error:
-                self._unreadable.setdefault(shown.image, str(error))
+                self._unreadable.setdefault(place.scene.image, str(error))
                 if not tries_left:
                     raise
-        scene = shown
+        return _Shot(place, self.augmentation.warp(place, rng), image, level)
+
+    def _cut(
+        self, shot: _Shot, canvas: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Paint a shot. Returns the quads, classes and flags of the objects that it may show."""
+        size, scene = np.array(canvas.shape[1::-1]), shot.place.scene
+        warp, tones = (
+            shot.warp.placed(shot.place, size, rng),
+            self.augmentation.tones(self.bands, rng),
+        )
+        try:
+            canvas[:] = warp.pixels(shot.image, shot.level, size, tones, self.bands.mean)
+        except ImageError as error:  # a damaged part of a raster that is read by window
+            self._unreadable.setdefault(scene.image, str(error))
+            canvas[:] = self.bands.mean
+            return scene.quads[:0], scene.classes[:0], scene.difficult[:0]
         quads = warp.quads(scene.quads, (scene.classes[:, None] == self.upright_classes).any(1))
         near = ((quads.max(1) > 0) & (quads.min(1) < size)).all(1)
-        label = None if chosen is None else int(scene.classes[chosen])
-        return _Crop(
-            pixels, quads[near] + (x0, y0), scene.classes[near], scene.difficult[near], label
-        )
+        return quads[near], scene.classes[near], scene.difficult[near]
 
     def _visible(self, quads: np.ndarray, tiles: np.ndarray) -> np.ndarray:
         start, end = tiles[:, :2], tiles[:, 2:]

@@ -1,59 +1,110 @@
-"""Choosing the scene, and the object in it, that a crop shows."""
+"""Choosing what a crop shows: the scene, the level of the image pyramid, and the place."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import cv2
 import numpy as np
+import torch
 
-from ..tiling import Resize
+from .. import geometry
+from ..tiling import Pyramid, Resize, object_sizes
 from .records import Scene
 
 
+class Place(NamedTuple):
+    """What a crop shows."""
+
+    scene: Scene
+    level: int
+    outline: np.ndarray | None = None  # [4, 2] corners to hold; without them it lies anywhere
+
+
+class Outlines(NamedTuple):
+    """Quadrilaterals in some of the training scenes, and how often to show each."""
+
+    owners: np.ndarray  # [N] positions among the scenes
+    quads: np.ndarray  # [N, 4, 2]
+    weights: np.ndarray  # [N]
+
+
+def scales_of(scenes: Sequence[Scene], resize: Resize) -> np.ndarray:
+    """For each scene, the factor from its own pixels to the pyramid's first level."""
+    return np.array([resize.factors(s.height, s.width, s.pixel_size).mean() for s in scenes])
+
+
 class CropSampler:
-    """Draws scenes by their area, and objects by how much a crop on them adds."""
+    """Draws objects by how much a crop on them adds, false alarms, and scenes by their area."""
 
-    def __init__(self, scenes: Sequence[Scene], resize: Resize, crop: int, balance: bool) -> None:
-        """With `balance`, crowds and rare classes are favoured, and long objects get room."""
-        self.scenes = scenes
-        counts = np.array([len(scene.quads) for scene in scenes], int)
-        self._ends = counts.cumsum()
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        resize: Resize,
+        pyramid: Pyramid,
+        on_object: float,
+        balance: bool = False,
+        mined: float = 0.0,
+    ) -> None:
+        """`on_object`, `balance` and `mined` are keys of ``ORIENT.AUGMENT``."""
+        self.scenes, self.pyramid = scenes, pyramid
+        self.on_object, self.mined = on_object, mined
+        self._scales = scales_of(scenes, resize)
         self._by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
-        # A crowded scene gets more crops, but less than in proportion: each holds several objects.
-        weights = in_mosaic = np.repeat(counts, counts) ** (-0.15 if balance else -0.5)
-        classes = np.concatenate([np.empty(0, int), *(scene.classes for scene in scenes)])
-        if balance and len(weights):
-            weights = weights * np.bincount(classes, weights)[classes] ** -0.5
-            shares = np.concatenate([_extents(scene, resize) for scene in scenes]) / crop
-            # A part of a mosaic is about half as wide as a window, and would cut a long object off.
-            in_mosaic = weights * np.where(shares > 0.6, 0.2, 1)
-            weights = weights * np.where(shares > 1.3, 0.2, shares.clip(0.2, 0.8)) ** 2
-        self._order = classes.argsort(kind="stable")
-        self._classes = classes[self._order]
-        self._by_object = [np.append(0, own[self._order].cumsum()) for own in (weights, in_mosaic)]
+        self._by_level = np.cumsum(0.5 ** np.arange(pyramid.levels))
+        self._objects = self._pool(_weighed_objects(scenes, balance)) if scenes else None
+        self._false_alarms: _Pool | None = None
 
-    def draw(
-        self, rng: np.random.Generator, on_object: bool, in_mosaic: bool, label: int | None = None
-    ) -> tuple[Scene, int | None]:
-        """A scene and, if the crop is to be `on_object` and there are any, one of its objects.
+    def show_false_alarms(self, outlines: Outlines) -> None:
+        """From now on, place the `mined` share of the crops on these."""
+        self._false_alarms = self._pool(outlines)
 
-        With a `label`, that object is of this class.
-        """
-        totals = self._by_object[in_mosaic]
-        if not (on_object and len(self._order)):
-            return self.scenes[self._by_area.searchsorted(rng.random() * self._by_area[-1])], None
-        span = [0, -1] if label is None else self._classes.searchsorted([label, label + 1])
-        chosen = self._order[totals.searchsorted(rng.uniform(*totals[span]), "right") - 1]
-        owner = self._ends.searchsorted(chosen, "right")
-        return self.scenes[owner], int(chosen - self._ends[owner] + len(self.scenes[owner].quads))
+    def draw(self, rng: np.random.Generator) -> Place:
+        """The place of one crop."""
+        if self._false_alarms and rng.random() < self.mined:
+            pool = self._false_alarms
+        elif self._objects and rng.random() < self.on_object:
+            pool = self._objects
+        else:
+            return Place(self.scenes[_pick(self._by_area, rng)], _pick(self._by_level, rng))
+        chosen = _pick(pool.totals, rng)
+        return Place(self.scenes[pool.owners[chosen]], int(pool.levels[chosen]), pool.quads[chosen])
 
-
-def clutter(pixels: np.ndarray) -> float:
-    """How much structure ``[H, W, bands]`` pixels show. Blocks of 4 px average out their noise."""
-    band = pixels[..., pixels.shape[2] // 2].astype(np.float32)
-    blocks = cv2.resize(band, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-    return sum(float(abs(lines[2:] - lines[:-2]).mean()) for lines in (blocks, blocks.T))
+    def _pool(self, outlines: Outlines) -> "_Pool | None":
+        owners, quads, weights = outlines
+        if not len(owners):
+            return None
+        boxes = geometry.polygons_to_boxes(torch.from_numpy(quads)).numpy()
+        levels = self.pyramid.level_of(object_sizes(boxes) * self._scales[owners])
+        return _Pool(owners, quads, levels, weights.cumsum())
 
 
-def _extents(scene: Scene, resize: Resize) -> np.ndarray:
-    factors = resize.factors(scene.height, scene.width, scene.pixel_size)
-    return (np.ptp(scene.quads, axis=1) * factors).max(1)
+class _Pool(NamedTuple):
+    owners: np.ndarray
+    quads: np.ndarray
+    levels: np.ndarray
+    totals: np.ndarray  # the running sum of the weights
+
+
+def evened(weights: np.ndarray, groups: np.ndarray, power: float) -> np.ndarray:
+    """`weights` of which a group's sum, if over 1, is divided by this `power` of itself."""
+    _, group = np.unique(groups, return_inverse=True)
+    return weights * np.bincount(group, weights).clip(min=1)[group] ** -power
+
+
+def _weighed_objects(scenes: Sequence[Scene], balance: bool) -> Outlines:
+    """A crowd gets more crops, but less than in proportion, as each holds several objects.
+
+    With `balance`, a crowd is of one class, and rare classes are favoured.
+    """
+    owners = np.repeat(np.arange(len(scenes)), [len(scene.quads) for scene in scenes])
+    classes = np.concatenate([scene.classes for scene in scenes])
+    weights = np.ones(len(owners))
+    if balance:
+        weights = evened(evened(weights, classes * len(scenes) + owners, 0.3), classes, 0.5)
+    else:
+        weights = evened(weights, owners, 0.5)
+    return Outlines(owners, np.concatenate([scene.quads for scene in scenes]), weights)
+
+
+def _pick(totals: np.ndarray, rng: np.random.Generator) -> int:
+    """An index, by the weights whose running `totals` these are."""
+    return int(totals.searchsorted(rng.random() * totals[-1], "right"))

@@ -4,12 +4,14 @@ The file has one input, ``image``: float32 ``[B, bands, H, W]`` in the raster's 
 colour. Its metadata has one entry, ``d2_orient``, of JSON: the checkpoint less its tensors, and
 
 ===================  ==========================================================
-``export_version``   1
+``export_version``   2
 ``multiple``         H and W must be multiples of this; pad with ``pixel_mean``
 ``layout``           what the detector needs to make sense of the outputs
+``tensors``          those outside the graph, as safetensors in Base64; not in version 1
 ===================  ==========================================================
 """
 
+import base64
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import safetensors.torch
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
@@ -28,7 +31,7 @@ from ..modeling import OrientedDetector
 from ..modeling.registry import lookup
 from .runtimes import RUNTIMES
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 METADATA_KEY = "d2_orient"
 
 
@@ -74,7 +77,10 @@ def exported_detector(
     session = RUNTIMES[runtime](graph, cfg.ORIENT.PRECISION)
     family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
     no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
-    detector = family(**no_parts, **OrientedDetector.settings(cfg)).eval()
+    detector = family(**no_parts, **family.settings(cfg)).eval()
+    if "tensors" in contents:
+        stored = safetensors.torch.load(base64.b64decode(contents["tensors"]))
+        detector.load_state_dict(stored)
     step, mean = contents["multiple"], np.array(contents["pixel_mean"], np.float32)
 
     def network(windows: Sequence[np.ndarray]) -> Any:

@@ -1,5 +1,6 @@
 """Writing a detector's network as an ONNX graph, and checking that graph."""
 
+import base64
 import json
 import logging
 import warnings
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -77,6 +79,12 @@ def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any])
     ):
         del part.metadata_props[:]  # stack traces, with this machine's paths
     metadata = contents | {"export_version": EXPORT_VERSION, "multiple": step, "layout": layout}
+    outside = {
+        name: tensor.contiguous()
+        for name, tensor in detector.state_dict().items()
+        if not name.startswith(("backbone.", "head.", "matcher.", "loss."))
+    }
+    metadata["tensors"] = base64.b64encode(safetensors.torch.save(outside)).decode()
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata))
     data = model.SerializeToString()
 

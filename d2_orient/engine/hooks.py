@@ -5,6 +5,7 @@ import math
 import statistics
 import time
 from collections import deque
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 _PLAN_PERIOD = 10  # steps
 _WRITE_PERIOD = 20  # steps
+_ESTIMATE_STEP = 100  # by which the pace has settled
 _LINE_PERIOD = 30  # seconds between progress lines in the log
 _CLOSING_SECONDS = 3.0  # for the last checkpoint, the pictures and leaving
 
@@ -24,8 +26,18 @@ _CLOSING_SECONDS = 3.0  # for the last checkpoint, the pictures and leaving
 class Clock(HookBase):
     """Measures the pace and, given `minutes`, keeps moving ``max_iter`` to end the run on time."""
 
-    def __init__(self, started: float, minutes: float, closing_steps: float) -> None:
-        """`started` is by ``time.monotonic``; the final scoring is worth `closing_steps` steps."""
+    def __init__(
+        self,
+        started: float,
+        minutes: float,
+        closing_steps: float,
+        mining_steps: Callable[[int], float] = lambda _: 0,
+    ) -> None:
+        """`started` is by ``time.monotonic``; the final scoring is worth `closing_steps` steps.
+
+        `mining_steps` says the same of the mining that is still to come in a run of some length.
+        """
+        self.mining_steps = mining_steps
         self.started = started
         self.minutes = minutes
         self.closing_steps = closing_steps
@@ -42,6 +54,11 @@ class Clock(HookBase):
         """Seconds a step. The median leaves out warming up, saving and validation."""
         return statistics.median(self._durations)
 
+    @property
+    def extra_steps(self) -> float:
+        """What is still to be done besides training, in steps that take as long."""
+        return self.closing_steps + self.mining_steps(self.trainer.max_iter)
+
     def before_step(self) -> None:
         """Start the step's timer."""
         self._step_began = time.monotonic()
@@ -54,7 +71,7 @@ class Clock(HookBase):
         near_end = self.trainer.max_iter - done < _PLAN_PERIOD
         if self.minutes and (done % _PLAN_PERIOD == 0 or near_end or not settled):
             seconds = 60 * self.minutes - self.elapsed - _CLOSING_SECONDS
-            steps = int(seconds / self.pace - self.closing_steps)
+            steps = int(seconds / self.pace - self.extra_steps)
             if not settled and seconds > self.pace:  # the first steps may be far slower
                 steps = max(steps, self.trainer.max_iter - done, 1)
             if len(self._durations) == _PLAN_PERIOD + 1 and steps < self.closing_steps:
@@ -88,7 +105,10 @@ class Reporter(HookBase):
         done, total, now = self.trainer.iter + 1, self.trainer.max_iter, self.clock.elapsed
         if done % _WRITE_PERIOD == 0 or done == total:
             self.write()
-        first = done - self.trainer.start_iter == _WRITE_PERIOD  # by now the pace has settled
+        if done - self.trainer.start_iter == _ESTIMATE_STEP and done < total:
+            minutes = math.ceil((now + self._seconds_left(done, total)) / 60)
+            logger.info("The run will take about %d min for its %d steps", minutes, total)
+        first = done - self.trainer.start_iter == _WRITE_PERIOD
         if first or now - self._last_line > _LINE_PERIOD or done == total:
             self._last_line = now
             logger.info(self._status(done, total))
@@ -112,8 +132,11 @@ class Reporter(HookBase):
         for writer in self._writers:
             writer.close()
 
+    def _seconds_left(self, done: int, total: int) -> float:
+        return (total - done + self.clock.extra_steps) * self.clock.pace
+
     def _status(self, done: int, total: int) -> str:
         pace, history = self.clock.pace, self.trainer.storage.histories().get("total_loss")
         loss = history.median(_WRITE_PERIOD) if history else math.nan
-        left = timedelta(seconds=round((total - done + self.clock.closing_steps) * pace))
+        left = timedelta(seconds=round(self._seconds_left(done, total)))
         return f"step {done}/{total}  loss {loss:.3f}  {1000 * pace:.0f} ms/step  {left} left"

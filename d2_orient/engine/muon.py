@@ -37,7 +37,7 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(
         self,
-        kernels: list[Tensor],
+        kernels: list[Tensor] | list[dict[str, Any]],
         lr: float,
         momentum: float,
         weight_decay: float,
@@ -45,14 +45,15 @@ class Muon(torch.optim.Optimizer):
     ) -> None:
         """`dtype` is that in which updates are orthogonalised, which need not be exact."""
         self.dtype = dtype
-        super().__init__(
-            [{"params": kernels}], {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
-        )
+        super().__init__(kernels, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         """Update every kernel that has a gradient. Those of one shape are treated in one batch."""
-        (group,) = self.param_groups
+        for group in self.param_groups:
+            self._update(group)
+
+    def _update(self, group: dict[str, Any]) -> None:
         alike = defaultdict(list)
         for kernel in group["params"]:
             if kernel.grad is not None:

@@ -1,7 +1,7 @@
 """Running a model over a data set, to score it or to write a submission."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 Result = dict[str, dict[str, float]]  # "bbox" -> metric -> percent
 Results = dict[str, Result]  # by data set
 
-_PRICE_OF_A_PIXEL = 0.5  # in scoring, as a share of its price in training
+_PRICE_OF_A_PIXEL = 0.25  # in scoring, as a share of its price in training
 
 
 class Scored(NamedTuple):
@@ -37,7 +37,7 @@ class Scored(NamedTuple):
     threshold: float | None  # the score with the best F1
 
 
-def _predictions(
+def predictions(
     cfg: CfgNode, model: OrientedDetector, scenes: Sequence[Scene]
 ) -> Iterator[tuple[Scene, Instances | ImageError]]:
     """This process's share of `scenes`, each opened while those before it are searched."""
@@ -69,7 +69,7 @@ def score_model(cfg: CfgNode, model: OrientedDetector, name: str, save: bool = F
     """Score `model` on a data set. `save` writes scores and a report under ``OUTPUT_DIR``."""
     folder = Path(cfg.OUTPUT_DIR, "inference", name) if save else None
     evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
-    for scene, instances in _predictions(cfg, model, evaluator.scenes):
+    for scene, instances in predictions(cfg, model, evaluator.scenes):
         if isinstance(instances, ImageError):
             evaluator.unreadable.append(str(instances))
         else:
@@ -82,7 +82,7 @@ def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
     scenes = scenes_of(name)
     task1.check_names((scene.name, scene.image) for scene in scenes)
     share = {}
-    for scene, instances in _predictions(cfg, model, scenes):
+    for scene, instances in predictions(cfg, model, scenes):
         if isinstance(instances, ImageError):
             raise instances
         share[scene.name] = Found.of(instances)
@@ -96,12 +96,11 @@ def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
         )
 
 
-def cost_in_steps(cfg: CfgNode, model: OrientedDetector, names: Sequence[str]) -> float:
-    """About how many training steps take as long as scoring these data sets."""
+def cost_in_steps(cfg: CfgNode, model: OrientedDetector, scenes: Iterable[Scene]) -> float:
+    """About how many training steps take as long as searching these scenes."""
     pixels = sum(
         len(windows) * windows[0].x1 * windows[0].y1 * len(model.search.symmetries)
-        for name in names
-        for scene in scenes_of(name)
+        for scene in scenes
         if scene.labelled and scene.has_image
         for *_, windows in model.search.passes(scene.height, scene.width, scene.pixel_size)
     )

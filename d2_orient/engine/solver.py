@@ -3,6 +3,8 @@
 import copy
 import math
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -11,6 +13,7 @@ from torch.optim import Optimizer
 
 from .. import hardware
 from ..modeling import OrientedDetector
+from ..modeling.trunk import TimmTrunk
 from ..modeling.vit import WindowedViT
 from .muon import Muon, hidden_kernels
 
@@ -19,22 +22,19 @@ def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
     """Optimisers that share the parameters out. Biases and norms take ``WEIGHT_DECAY_NORM``."""
     solver, name = cfg.SOLVER, cfg.ORIENT.SOLVER.OPTIMIZER
     kernels = hidden_kernels(model) if name == "muon" else []
-    taken = set(kernels)
-    depths = {}
-    for module in model.modules():
-        if isinstance(module, WindowedViT):
-            depths = module.layer_depths()
-    alike = defaultdict(list)
-    for parameter in model.parameters():
-        if parameter.requires_grad and parameter not in taken:
+    scales, taken = _rate_scales(cfg, model), set(kernels)
+
+    def grouped(parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
+        alike = defaultdict(list)
+        for parameter in parameters:
             decay = solver.WEIGHT_DECAY if parameter.ndim > 1 else solver.WEIGHT_DECAY_NORM
-            alike[decay, cfg.ORIENT.SOLVER.LAYER_DECAY ** depths.get(parameter, 0)].append(
-                parameter
-            )
-    groups = [
-        {"params": parameters, "weight_decay": decay, "rate_scale": scale}
-        for (decay, scale), parameters in alike.items()
-    ]
+            alike[decay, scales.get(parameter, 1.0)].append(parameter)
+        return [
+            {"params": members, "weight_decay": decay, "rate_scale": scale}
+            for (decay, scale), members in alike.items()
+        ]
+
+    groups = grouped(p for p in model.parameters() if p.requires_grad and p not in taken)
     rate, momentum = solver.BASE_LR, solver.MOMENTUM
     if name == "sgd":
         return [torch.optim.SGD(groups, rate, momentum, nesterov=solver.NESTEROV, fused=True)]
@@ -44,8 +44,19 @@ def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
     dtype = torch.bfloat16 if bf16 else torch.float32
     return [
         torch.optim.AdamW(groups, rate, betas=(momentum, 0.99), fused=True),
-        Muon(kernels, rate, momentum, solver.WEIGHT_DECAY, dtype),
+        Muon(grouped(kernels), rate, momentum, solver.WEIGHT_DECAY, dtype),
     ]
+
+
+def _rate_scales(cfg: CfgNode, model: nn.Module) -> dict[Tensor, float]:
+    """The share of the rate at which each of a trunk's parameters learns."""
+    keys = cfg.ORIENT.SOLVER
+    for module in model.modules():
+        if isinstance(module, WindowedViT):
+            return {p: keys.LAYER_DECAY**depth for p, depth in module.layer_depths().items()}
+        if isinstance(module, TimmTrunk) and cfg.ORIENT.BACKBONE.PRETRAINED:
+            return dict.fromkeys(module.parameters(), keys.TRUNK_RATE)
+    return {}
 
 
 def rate_factor(step: int, steps: int, keys: CfgNode) -> float:

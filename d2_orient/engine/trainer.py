@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import checkpoint, hardware
+from ..data.catalog import scenes_of
 from ..data.loaders import TrainingWindows
 from ..data.mapper import RotatedDatasetMapper, Sample
 from ..data.rasters import Bands, DecodedImages
@@ -28,6 +29,7 @@ from ..errors import ConfigError, OrientError, Stopped
 from ..modeling import OrientedDetector, build_detector
 from .faults import BadSteps, StopRequests
 from .hooks import Clock, Reporter
+from .mining import FalseAlarmMiner
 from .plan import labelled_tests, plan_data
 from .run_folder import RunFolder
 from .scoring import Results, cost_in_steps, score_model
@@ -85,8 +87,10 @@ class Trainer(TrainerBase):
         )
         self.max_iter = cfg.SOLVER.MAX_ITER
         self.best = -math.inf
-        closing = cost_in_steps(cfg, self.model, self.data.scored)
-        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, closing)
+        self.miner = FalseAlarmMiner(cfg, self.predicting_model, mapper.sampler)
+        scored = (scene for name in self.data.scored for scene in scenes_of(name))
+        closing = cost_in_steps(cfg, self.model, scored)
+        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, closing, self.miner.steps_to_come)
         self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
         self.register_hooks([self.clock, self.reporter])
         self._batches = self.windows.starting_at(0)
@@ -119,6 +123,8 @@ class Trainer(TrainerBase):
         self._threshold = stored.get("score_threshold")
         self.start_iter = stored["iteration"] + 1
         self.cfg.SEED = self.windows.seed = stored["config"]["SEED"]
+        if "mining" in state:
+            self.miner.load_state_dict(state["mining"])
         self._batches = self.windows.starting_at(self.start_iter)
         self.clock.started -= state["seconds"]
         if self.clock.minutes:
@@ -140,7 +146,7 @@ class Trainer(TrainerBase):
                 self.iter = self.start_iter
                 self.before_train()
                 try:
-                    with contextlib.closing(self._batches), self._stops.held():
+                    with self._stops.held():
                         self._take_steps()
                     return self._finish()
                 finally:
@@ -219,6 +225,8 @@ class Trainer(TrainerBase):
                     self._save()
                 if validating:
                     self._validate(save=False)
+                if self.miner.due(self.iter, self.max_iter):
+                    self._mine()
                 self.before_step()
                 self.run_step()
                 self.after_step()
@@ -229,9 +237,18 @@ class Trainer(TrainerBase):
             comm.synchronize()
             logger.warning("Stopped after step %d: go on with --resume", self.iter)
             raise
+        finally:
+            self._batches.close()
         if self.iter > self.start_iter:
             self._save("final")
         self._stops.check()
+
+    def _mine(self) -> None:
+        self._batches.close()  # loader processes hold a copy of the sampler
+        self._share_statistics()
+        with self._stops.obeyed():
+            self.miner.mine(self.iter, self.max_iter)
+        self._batches = self.windows.starting_at(self.iter)
 
     def _finish(self) -> Results:
         results = self._validate(save=True) if self.data.validation else {}
@@ -281,6 +298,7 @@ class Trainer(TrainerBase):
             "seconds": self.clock.elapsed,
             "max_iter": self.max_iter,
             "data": self.data.fingerprint,
+            "mining": self.miner.state_dict(),
         }
         self._write(path, trainer=state)
         self.folder.mark_last(path, self.cfg.ORIENT.SOLVER.KEEP_CHECKPOINTS)

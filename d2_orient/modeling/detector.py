@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
@@ -97,9 +98,9 @@ class OrientedDetector(nn.Module):
             "loss": cls._part(cfg, LOSS_REGISTRY, "LOSS")(cfg),
         } | cls.settings(cfg)
 
-    @staticmethod
-    def settings(cfg: CfgNode) -> dict[str, Any]:
-        """The arguments that are not parts of the network."""
+    @classmethod
+    def settings(cls, cfg: CfgNode) -> dict[str, Any]:
+        """The arguments that an export needs too, as they are not parts of its graph."""
         return {
             "classes": cfg.ORIENT.CLASSES,
             "search": Search.from_config(cfg),
@@ -146,6 +147,10 @@ class OrientedDetector(nn.Module):
     def decode(self, outputs: Any, image: int, height: int, width: int) -> Detections:
         """One image's boxes above the score threshold, before NMS. Beyond this size is padding."""
         raise NotImplementedError
+
+    def refine(self, outputs: Any, image: int, found: Detections) -> Detections:
+        """A last look at one image's boxes after NMS. They come, and go back, on the CPU."""
+        return found
 
     def to_tensors(self, outputs: Any) -> tuple[dict[str, Tensor], Any]:
         """For export: what `decode` needs of the outputs, as named tensors and a plain layout."""
@@ -256,9 +261,12 @@ class OrientedDetector(nn.Module):
             check_values(sample, self.value_range, "the image")
         if not self.eight_bit:
             return pixels.where(pixels.isfinite(), self.pixel_mean.flatten().cpu()).numpy()
-        if not (highest := pixels.max()) <= 255:
-            raise DataError(f"expected 8-bit values, but the image reaches {highest:g}")
-        return pixels.numpy()
+        # As bytes, the image is resampled exactly as its file would be.
+        values = pixels.contiguous().flatten(1).numpy()
+        lowest, highest = (value.item() for value in torch.from_numpy(values).aminmax())
+        if not -1 < lowest <= highest <= 255:
+            raise DataError(f"expected 8-bit values, but the image has {lowest:g} to {highest:g}")
+        return cv2.convertScaleAbs(values).reshape(pixels.shape)
 
     def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
         with hardware.memory_advice("lower ORIENT.WINDOW.SIZE"):
@@ -269,7 +277,10 @@ class OrientedDetector(nn.Module):
                 outputs = self._infer(self.batch(images))
         height, width = windows[0].shape[:2]
         decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
-        return [self._select(found.to("cpu")) for found in decoded]
+        return [
+            self.refine(outputs, index, self._select(found.to("cpu")))
+            for index, found in enumerate(decoded)
+        ]
 
     def _infer(self, images: Tensor) -> Any:
         """`network`, through a copy that is optimised for prediction."""

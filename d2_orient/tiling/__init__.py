@@ -1,19 +1,23 @@
 """Windows over a scene; merging, joining and fusing what they return."""
 
 from .detections import Detections
+from .pyramid import Halved, Pyramid, object_sizes
 from .resampling import Pixels, PixelSize, Resize, warp
 from .search import Search, Subject
 from .windows import Window, cover, window_and_overlap
 
 __all__ = [
     "Detections",
+    "Halved",
     "PixelSize",
     "Pixels",
+    "Pyramid",
     "Resize",
     "Search",
     "Subject",
     "Window",
     "cover",
+    "object_sizes",
     "warp",
     "window_and_overlap",
 ]

@@ -116,10 +116,16 @@ def _groups(first: np.ndarray, second: np.ndarray) -> list[list[int]]:
     return [sorted(group) for member, group in group_of.items() if member == min(group)]
 
 
-def merge(parts: Sequence[Ranked], threshold: float) -> Detections:
-    """One set of detections, best first, from the ranked ones of all scales."""
+def merge(parts: Sequence[Ranked], threshold: float, voting: bool = False) -> Detections:
+    """One set of detections, best first, from the ranked ones of all scales.
+
+    With `voting`, the sightings of one object are averaged.
+    """
     found = Detections.of(part for part, _ in parts)
     ranks = torch.cat([rank for _, rank in parts])
+    if voting:
+        kept, boxes = geometry.nms_with_voting(found.boxes, ranks, threshold, found.classes)
+        return found.take(kept)._replace(boxes=boxes).best_first()
     return found.take(geometry.nms(found.boxes, ranks, threshold, found.classes)).best_first()
 
 

@@ -81,7 +81,7 @@ def warp(
     limits = np.array(image.shape[1::-1])
     start = (seen.min(0) - 2 * step).clip(0, limits - 1).astype(int) // step * step
     end = (seen.max(0) + 3 * step).clip(1, limits).astype(int)
-    source = adjust(_averaged(image, start, end, step))
+    source = adjust(averaged(image, start, end, step))
     # Labels put a pixel's centre at 0.5; OpenCV puts it at 0.
     matrix = np.column_stack([linear * step, linear @ (start + step / 2) + shift - 0.5])
     border = cv2.BORDER_REPLICATE if fill is None else cv2.BORDER_CONSTANT
@@ -102,24 +102,25 @@ def _four_bands_at_a_time(make: Callable[[slice], np.ndarray], count: int) -> np
     return parts[0] if len(parts) == 1 else np.concatenate(parts, 2)
 
 
-def _averaged(image: Pixels, start: np.ndarray, end: np.ndarray, step: int) -> np.ndarray:
+def averaged(image: Pixels, start: np.ndarray, end: np.ndarray, step: int) -> np.ndarray:
     """Between two corners, the mean of each square of `step` pixels, read a strip at a time."""
     (x0, y0), (x1, y1) = start.tolist(), end.tolist()
     if step == 1:
         return image[y0:y1, x0:x1]
     rows = step * max(1, _STRIP_PIXELS // (step * (x1 - x0)))
     strips = (image[y : min(y + rows, y1), x0:x1] for y in range(y0, y1, rows))
-    return np.concatenate([_shrunk(strip, step) for strip in strips])
+    return np.concatenate([shrunk(strip, step) for strip in strips])
 
 
-def _shrunk(strip: np.ndarray, step: int) -> np.ndarray:
-    height, width, count = strip.shape
+def shrunk(pixels: np.ndarray, step: int) -> np.ndarray:
+    """The mean of each square of `step` pixels. The edge is repeated to fill the last ones."""
+    height, width, count = pixels.shape
+    size, lacking = (-(-width // step), -(-height // step)), (0, -height % step, 0, -width % step)
 
-    def shrunk(bands: slice) -> np.ndarray:
-        whole = cv2.copyMakeBorder(
-            strip[..., bands], 0, -height % step, 0, -width % step, cv2.BORDER_REPLICATE
-        )
-        size = -(-width // step), -(-height // step)
+    def part(bands: slice) -> np.ndarray:
+        whole = pixels[..., bands]
+        if any(lacking):
+            whole = cv2.copyMakeBorder(whole, *lacking, cv2.BORDER_REPLICATE)
         return cv2.resize(whole, size, interpolation=cv2.INTER_AREA)
 
-    return _four_bands_at_a_time(shrunk, count)
+    return _four_bands_at_a_time(part, count)

@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 
 from ..prefetch import ahead
 from .detections import Detections
 from .merging import Ranked, fuse, merge, stitch
+from .packing import packed, unpacked
+from .pyramid import REPORTED, Halved, Pyramid, object_sizes
 from .resampling import Pixels, PixelSize, Resize, warp
 from .symmetries import Symmetry
 from .windows import Window, cover, window_and_overlap
@@ -21,6 +24,8 @@ from .windows import Window, cover, window_and_overlap
 Detect = Callable[[Sequence[np.ndarray]], list[Detections]]  # for windows of one size
 Progress = Callable[[float], None]  # told each share of the scene that gets done
 
+_LARGEST_PACKED = 640**2  # px; a call of the network costs as much as a sixth of these
+_FEW_JOBS = 2  # these are not worth a thread that reads ahead
 _FLOATS = functools.partial(np.asarray, dtype=np.float32)
 
 
@@ -37,23 +42,44 @@ class Subject(NamedTuple):
         return self.pixels.shape[0], self.pixels.shape[1]
 
 
-@dataclass
-class _Pass:
-    """One of `Search.passes`, and what each view of each window has shown."""
+class Pass(NamedTuple):
+    """A scene at one scale."""
 
-    subject: Subject
     zoom: float
-    factors: np.ndarray
+    level: int
+    factors: np.ndarray  # in x and y, from the pixels of that level of the pyramid
     windows: list[Window]
+
+    @property
+    def scale(self) -> float:
+        """The factor in x from the scene's own pixels."""
+        return self.factors[0] / 2**self.level
+
+
+@dataclass
+class _Sweep:
+    """A `Pass` over some pixels, and what each view of each window has shown."""
+
+    plan: Pass
+    pixels: Pixels
+    progress: Progress | None
     found: dict[Symmetry, dict[Window, Detections]] = field(
         default_factory=lambda: defaultdict(dict)
     )
 
 
+class _Piece(NamedTuple):
+    sweep: _Sweep
+    window: Window  # in that sweep's pixels
+    place: Window  # in the network's input
+
+
 class _Job(NamedTuple):
-    owner: _Pass
-    window: Window
-    share: float  # of its scene's windows
+    """One input of the network: a window, or a sheet with the small levels of a pyramid."""
+
+    pieces: list[_Piece]
+    size: tuple[int, int]  # width and height
+    share: float = 0.0  # of its scene's jobs
 
 
 @dataclass
@@ -71,6 +97,8 @@ class Search:
     detections_per_window: int
     zooms: tuple[float, ...] = (1.0,)  # each of these and each symmetry make a view of their own
     symmetries: tuple[Symmetry, ...] = (Symmetry(),)
+    pyramid: Pyramid = field(default_factory=Pyramid)
+    fill: tuple[float, ...] = (0.0,)  # for each band, what lies between the levels on a sheet
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Search":
@@ -91,17 +119,21 @@ class Search:
             detections_per_window=keys.DETECTIONS_PER_WINDOW,
             zooms=tuple(keys.AUG_SCALES) if augmented else (1.0,),
             symmetries=tuple(itertools.starmap(Symmetry, itertools.product(mirrors, turns))),
+            pyramid=Pyramid.from_config(cfg),
+            fill=tuple(cfg.MODEL.PIXEL_MEAN),
         )
 
-    def passes(
-        self, height: int, width: int, pixel_size: PixelSize | None = None
-    ) -> list[tuple[float, np.ndarray, list[Window]]]:
-        """For each zoom and scale: the zoom, the scene's factors in x and y, and the windows."""
+    def passes(self, height: int, width: int, pixel_size: PixelSize | None = None) -> list[Pass]:
+        """One for each zoom, scale and level."""
         base, passes = self.resize.factors(height, width, pixel_size), []
-        for zoom, scale in itertools.product(self.zooms, self.scales):
+        levels = range(self.pyramid.levels)
+        for zoom, scale, level in itertools.product(self.zooms, self.scales, levels):
             factors = base * zoom * scale
-            size = [max(1, round(side)) for side in (height * factors[1], width * factors[0])]
-            passes.append((zoom, factors, cover(size[0], size[1], self.window, self.overlap)))
+            sides = np.ceil(np.array([width, height]) / 2**level) * factors
+            columns, rows = (max(1, round(side)) for side in sides.tolist())
+            passes.append(
+                Pass(zoom, level, factors, cover(rows, columns, self.window, self.overlap))
+            )
         return passes
 
     def run(
@@ -113,60 +145,108 @@ class Search:
         reach `detect` together, up to `batch_pixels`. They are read while the ones before are in
         the network, and those of one flat colour are skipped.
         """
-        scenes = [
-            [_Pass(subject, *own) for own in self.passes(*subject.size, subject.pixel_size)]
-            for subject in subjects
-        ]
-        jobs = []
-        for passes in scenes:
-            share = 1 / sum(len(own.windows) for own in passes)
-            jobs += [_Job(own, window, share) for own in passes for window in own.windows]
+        scenes = [self._sweeps(subject) for subject in subjects]
+        jobs = [job for sweeps in scenes for job in self._jobs(sweeps)]
+        if self.pyramid.levels > 1:  # go down all levels together, while their pixels are cached
+            jobs.sort(key=_bottom_in_scene)
         batches = list(_batches(jobs, batch_pixels))
-        read_all = ahead if len(batches) > 1 else map
-        for batch, cut in zip(batches, read_all(_read, batches), strict=True):
+        read_all = ahead if len(jobs) > _FEW_JOBS else map
+        for batch, cut in zip(batches, read_all(self._read, batches), strict=True):
             for symmetry in self.symmetries if cut else ():
                 results = detect([symmetry.apply(pixels) for _, pixels in cut])
                 for (job, pixels), result in zip(cut, results, strict=True):
-                    job.owner.found[symmetry][job.window] = symmetry.undo(result, *pixels.shape[:2])
+                    result = symmetry.undo(result, *pixels.shape[:2])
+                    for sweep, window, place in job.pieces:
+                        own = unpacked(result, place) if job.pieces[1:] else result
+                        sweep.found[symmetry][window] = own
             for job in batch:
-                if progress := job.owner.subject.progress:
+                if progress := job.pieces[0].sweep.progress:
                     progress(job.share)
-        return [self._gathered(passes) for passes in scenes]
+        return [self._gathered(sweeps) for sweeps in scenes]
 
-    def _gathered(self, passes: list[_Pass]) -> tuple[Detections, float]:
+    def _sweeps(self, subject: Subject) -> list[_Sweep]:
+        levels = [subject.pixels]
+        while len(levels) < self.pyramid.levels:
+            levels.append(Halved(levels[-1]))
+        passes = self.passes(*subject.size, subject.pixel_size)
+        return [_Sweep(plan, levels[plan.level], subject.progress) for plan in passes]
+
+    def _jobs(self, sweeps: list[_Sweep]) -> list[_Job]:
+        jobs, levels = [], self.pyramid.levels
+        for start in range(0, len(sweeps), levels):
+            small = []
+            for sweep in sweeps[start : start + levels]:
+                windows = sweep.plan.windows
+                if (
+                    levels > 1
+                    and windows[-1].x1 * windows[-1].y1 <= _LARGEST_PACKED
+                    and not windows[1:]
+                ):
+                    small.append(sweep)
+                else:
+                    jobs += [
+                        _Job([_Piece(sweep, w, Window(0, 0, *w.size))], w.size) for w in windows
+                    ]
+            if small:
+                windows = [sweep.plan.windows[0] for sweep in small]
+                places, size = packed([window.size for window in windows])
+                pieces = list(map(_Piece, small, windows, places))
+                jobs.append(_Job(pieces, size if small[1:] else windows[0].size))
+        return [job._replace(share=1 / len(jobs)) for job in jobs]
+
+    def _read(self, jobs: list[_Job]) -> list[tuple[_Job, np.ndarray]]:
+        cut = []
+        for job in jobs:
+            parts = [_pixels(piece) for piece in job.pieces]
+            pixels = parts[0]
+            if _flat(pixels[::16, ::16]) and _flat(pixels):
+                continue
+            if parts[1:]:
+                pixels = np.empty((*job.size[::-1], pixels.shape[2]), pixels.dtype)
+                pixels[0] = self.fill
+                pixels[1:] = pixels[0]
+                for part, (_, _, (x0, y0, x1, y1)) in zip(parts, job.pieces, strict=True):
+                    pixels[y0:y1, x0:x1] = part
+            cut.append((job, pixels))
+        return cut
+
+    def _gathered(self, sweeps: list[_Sweep]) -> tuple[Detections, float]:
         views: dict[tuple[float, Symmetry], list[Ranked]] = defaultdict(list)
-        for own, symmetry in itertools.product(passes, self.symmetries):
-            last = own.windows[-1]
-            whole, rank = stitch(own.found[symmetry], last.y1, last.x1, self.overlap)
-            views[own.zoom, symmetry].append((whole.scaled(1 / own.factors[0]), rank))
-        one_window = sum(len(own.windows) for own in passes) == len(self.zooms)
+        several = self.pyramid.levels > 1
+        for sweep, symmetry in itertools.product(sweeps, self.symmetries):
+            plan, last = sweep.plan, sweep.plan.windows[-1]
+            whole, rank = stitch(sweep.found[symmetry], last.y1, last.x1, self.overlap)
+            if several:
+                sizes = object_sizes(whole.boxes.numpy())
+                own = torch.from_numpy(self.pyramid.holds(plan.level, sizes, REPORTED))
+                whole, rank = whole.take(own), rank[own]
+            views[plan.zoom, symmetry].append((whole.scaled(1 / plan.scale), rank))
+        one_window = sum(len(sweep.plan.windows) for sweep in sweeps) == len(self.zooms)
         merged = [
-            parts[0][0] if one_window else merge(parts, self.nms_threshold)
+            parts[0][0] if one_window else merge(parts, self.nms_threshold, self.voting and several)
             for parts in views.values()
         ]
-        stretch = np.divide(*passes[0].factors)
+        stretch = np.divide(*sweeps[0].plan.factors)
         result = merged[0] if len(merged) == 1 else fuse(merged, self.nms_threshold)
         return result, 1.0 if math.isclose(stretch, 1) else float(stretch)
 
 
+def _bottom_in_scene(job: _Job) -> tuple[float, int]:
+    sweep, window, _ = job.pieces[0]
+    return window.y1 * 2**sweep.plan.level / sweep.plan.factors[1], sweep.plan.level
+
+
 def _batches(jobs: list[_Job], pixels: int) -> Iterator[list[_Job]]:
-    for (width, height), group in itertools.groupby(jobs, lambda job: job.window.size):
+    for (width, height), group in itertools.groupby(jobs, lambda job: job.size):
         alike, count = list(group), max(1, pixels // (width * height))
         yield from (alike[start : start + count] for start in range(0, len(alike), count))
 
 
-def _read(jobs: list[_Job]) -> list[tuple[_Job, np.ndarray]]:
-    cut = []
-    for job in jobs:
-        image, factors, (x0, y0, x1, y1) = job.owner.subject.pixels, job.owner.factors, job.window
-        if (factors == 1).all():
-            pixels = image[y0:y1, x0:x1]
-        else:
-            shift = -np.array([x0, y0])
-            pixels = warp(image, np.diag(factors), shift, job.window.size, adjust=_FLOATS)
-        if not (_flat(pixels[::16, ::16]) and _flat(pixels)):
-            cut.append((job, pixels))
-    return cut
+def _pixels(piece: _Piece) -> np.ndarray:
+    image, factors, (x0, y0, x1, y1) = piece.sweep.pixels, piece.sweep.plan.factors, piece.window
+    if (factors == 1).all():
+        return image[y0:y1, x0:x1]
+    return warp(image, np.diag(factors), -np.array([x0, y0]), piece.window.size, adjust=_FLOATS)
 
 
 def _flat(pixels: np.ndarray) -> bool:

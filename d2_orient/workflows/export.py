@@ -17,7 +17,7 @@ from ..deploy.int8 import quantised
 from ..deploy.tracing import write_onnx
 from ..errors import DataError, OrientError
 from ..files import is_own_output, prepare, writing
-from ..tiling import Resize, warp
+from ..tiling import Pyramid, Resize, warp
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,8 @@ def _sample_windows(folder: Path, model: LoadedModel) -> list[np.ndarray]:
         view = bands.view(open_raster(paths[index]))
         height, width, _ = view.shape
         base = search.resize.factors(height, width, view.raster.pixel_size)
-        for factors in rng.choice(search.scales, (count, 1)) * base:
+        levels = rng.geometric(0.5, (count, 1)).clip(max=search.pyramid.levels) - 1
+        for factors in rng.choice(search.scales, (count, 1)) * base / 2**levels:
             shift = -np.round(rng.random(2) * (factors * (width, height) - _SIDE).clip(0))
             pixels = warp(view, np.diag(factors), shift, (_SIDE, _SIDE), bands.mean)
             windows.append(pixels.astype(np.float32))
@@ -77,7 +78,8 @@ def _sample_windows(folder: Path, model: LoadedModel) -> list[np.ndarray]:
 
 def _detections(model: LoadedModel, windows: Sequence[np.ndarray]) -> list[Instances]:
     search = model.detector.search
-    search.resize, search.scales = Resize(), (1.0,)  # the windows are resized already
+    # The windows are resized already.
+    search.resize, search.scales, search.pyramid = Resize(), (1.0,), Pyramid()
     return [output["instances"] for output in model.detector([{"image": w} for w in windows])]
 
 

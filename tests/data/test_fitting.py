@@ -10,7 +10,7 @@ import d2_orient
 from d2_orient.data.fitting import fit_config
 from d2_orient.data.records import Scene
 from d2_orient.data.sampling import CropSampler
-from d2_orient.tiling import Resize
+from d2_orient.tiling import Pyramid, Resize
 
 
 def scene(path, sides, classes=0):
@@ -22,20 +22,29 @@ def scene(path, sides, classes=0):
 @pytest.mark.parametrize(
     ("sides", "opts", "expected"),
     [
-        ([(40, 12)], [], (1, 192)),
-        ([(544, 100)], [], (0.3, 192)),
-        ([(544, 100), (40, 16)], [], (0.5, 320)),  # the thin ones must not vanish
-        ([(544, 100)], ["ORIENT.INPUT.SCALE", 1], (1, 384)),
-        ([(544, 100)], ["ORIENT.AUGMENT.CROP", 256], (1, 256)),
-        ([(544, 100)], ["ORIENT.AUGMENT.LEAST_CROP", 256], (0.4, 256)),
-        ([(900, 100), (40, 8)], ["ORIENT.AUGMENT.LEAST_CROP", 256], (1, 512)),
+        ([(40, 12)], [], (1, 1, 192)),  # data of one size pays for no pyramid
+        ([(544, 100)], [], (0.22, 1, 192)),
+        ([(544, 100), (40, 16)], [], (1, 3, 192)),  # the small ones must not vanish
+        ([(2000, 2000), (8, 4)], [], (1, 6, 192)),
+        ([(544, 100)], ["ORIENT.INPUT.SCALE", 1], (1, 3, 192)),
+        ([(544, 100)], ["ORIENT.INPUT.SCALE", 1, "ORIENT.INPUT.LEVELS", 1], (1, 1, 384)),
+        ([(544, 100)], ["ORIENT.AUGMENT.CROP", 256], (1, 3, 256)),
     ],
 )
-def test_scale_and_crop_follow_the_labels_unless_they_are_set(tmp_path, sides, opts, expected):
+def test_sizes_follow_the_labels_unless_they_are_set(tmp_path, caplog, sides, opts, expected):
     cfg = d2_orient.load_config("surround_nano", opts=opts)
     fit_config(cfg, [scene(write_image(tmp_path / "a.png"), sides * 10)])
-    assert expected == (cfg.ORIENT.INPUT.SCALE, cfg.ORIENT.AUGMENT.CROP)
+    keys = cfg.ORIENT
+    assert expected == (keys.INPUT.SCALE, keys.INPUT.LEVELS, keys.AUGMENT.CROP)
     assert (cfg.SOLVER.MAX_ITER, cfg.MODEL.PIXEL_MEAN[0]) == (3000, 123.675)
+    assert "training objects are" not in caplog.text
+
+
+def test_an_object_that_no_crop_can_hold_is_reported(tmp_path, caplog):
+    opts = ["ORIENT.INPUT.LEVELS", 1, "ORIENT.AUGMENT.CROP", 128]
+    cfg = d2_orient.load_config("surround_nano", opts=opts)
+    fit_config(cfg, [scene(write_image(tmp_path / "a.png"), [(40, 12)] * 99 + [(360, 360)])])
+    assert "1 of 100 training objects are too large for a 128 px crop" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -43,14 +52,15 @@ def test_scale_and_crop_follow_the_labels_unless_they_are_set(tmp_path, sides, o
     [
         (40, [], (1024, 96)),
         (150, [], (1280, 160)),
-        (544, ["ORIENT.INPUT.SCALE", 1], (1536, 256)),
+        (544, [], (1536, 256)),
         (150, ["ORIENT.WINDOW.SIZE", 200], (200, 100)),
         (150, ["ORIENT.WINDOW.OVERLAP", 0], (1024, 0)),
         (150, ["ORIENT.WINDOW.OVERLAP", 900], (1800, 900)),
     ],
 )
 def test_the_window_follows_the_labels_unless_it_is_set(tmp_path, length, opts, expected):
-    cfg = d2_orient.load_config("surround_nano", opts=opts)
+    one_scale = ["ORIENT.INPUT.SCALE", 1, "ORIENT.INPUT.LEVELS", 1]
+    cfg = d2_orient.load_config("surround_nano", opts=[*one_scale, *opts])
     fit_config(cfg, [scene(write_image(tmp_path / "a.png"), [(length, 12)] * 10)])
     assert expected == (cfg.ORIENT.WINDOW.SIZE, cfg.ORIENT.WINDOW.OVERLAP)
 
@@ -65,21 +75,11 @@ def test_a_resolution_is_kept_only_if_every_raster_has_one(tmp_path):
         Resize(resolution=0.3).factors(100, 100, (30, 30))
 
 
-def test_balanced_crops_favour_rare_classes_and_give_long_objects_room(tmp_path):
-    scenes = [scene(tmp_path, []), scene(tmp_path, [(20, 9)] * 17 + [(150, 20)], [0] * 16 + [1, 2])]
-    sampler, rng = CropSampler(scenes, Resize(), 192, balance=True), np.random.default_rng(0)
-    whole, part = (
-        Counter(scenes[1].classes[sampler.draw(rng, True, mosaic)[1]] for _ in range(4000))
-        for mosaic in (False, True)
-    )
-    assert part[0] / part[1] == pytest.approx(4, rel=0.15)  # and not 16
-    assert whole[2] > whole[0] > whole[1]
-    assert part[2] < part[1] / 3
-
-
-def test_a_draw_can_be_held_to_one_class(tmp_path):
-    scenes = [scene(tmp_path, [(20, 9)] * 3, labels) for labels in ([2, 0, 2], [0, 2, 5])]
-    sampler, rng = CropSampler(scenes, Resize(), 192, balance=True), np.random.default_rng(0)
-    for label, expected in (0, {(0, 1), (1, 0)}), (2, {(0, 0), (0, 2), (1, 1)}), (5, {(1, 2)}):
-        draws = (sampler.draw(rng, True, False, label) for _ in range(60))
-        assert {(int(shown is scenes[1]), chosen) for shown, chosen in draws} == expected
+def test_balanced_crops_favour_rare_classes_at_their_own_levels(tmp_path):
+    scenes = [scene(tmp_path, []), scene(tmp_path, [(20, 9)] * 100 + [(300, 100)], [0] * 100 + [1])]
+    rng = np.random.default_rng(0)
+    for balance, ratio in (False, 100), (True, 100**0.35):
+        sampler = CropSampler(scenes, Resize(), Pyramid(4), on_object=1, balance=balance)
+        levels = Counter(sampler.draw(rng).level for _ in range(10_000))
+        assert set(levels) == {0, 2}
+        assert levels[0] / levels[2] == pytest.approx(ratio, rel=0.25)

@@ -1,6 +1,5 @@
-import dataclasses
-
 import cv2
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -14,9 +13,9 @@ from d2_orient.data.augmentation import Augmentation, Warp
 from d2_orient.data.loaders import TrainingWindows
 from d2_orient.data.rasters import decoded
 from d2_orient.data.records import Scene
-from d2_orient.tiling import Resize
+from d2_orient.tiling import Pyramid, Resize
 
-WILD = Augmentation(jitter=(0.7, 1.5), flip=True, rotate=0.7, on_object=0.8)
+WILD = Augmentation(jitter=(0.7, 1.5), flip=True, rotate=0.7)
 
 
 def painted(path, boxes, size=(300, 400), difficult=0):
@@ -37,8 +36,7 @@ def windows(scene, count=1, **options):
 
 def test_boxes_follow_the_pixels(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 50, 14, 30)])
-    augmentation = Augmentation(jitter=(0.7, 1.5), flip=True, rotate=0.7, on_object=1)
-    for window in windows(scene, 40, crop=128, augmentation=augmentation):
+    for window in windows(scene, 40, crop=128, augmentation=WILD, on_object=1):
         ((cx, cy, w, h, angle),) = window["instances"].gt_boxes.tensor.tolist()
         m = cv2.moments(window["image"][0].numpy().astype(np.float32) / 255)
         assert (m["m10"] / m["m00"] + 0.5, m["m01"] / m["m00"] + 0.5) == pytest.approx(
@@ -59,30 +57,37 @@ def test_no_object_is_left_as_background_in_a_mosaic(tmp_path):
         cut += explained.any()
         for quad in geometry.boxes_to_polygons(window["instances"].gt_boxes.tensor):
             cv2.fillPoly(explained, [(quad - 0.5).round().int().numpy()], 1)
-        solid = cv2.erode(window["image"][0].numpy(), np.ones((3, 3))) > 128  # less slivers
+        solid = (
+            cv2.erode(window["image"][0].numpy(), np.ones((3, 3)), borderValue=0) > 128
+        )  # less slivers
         assert explained[solid].all()
     assert cut
 
 
-def test_busy_crops_favour_clutter_but_no_class(tmp_path):
-    calm = painted(tmp_path / "calm.png", [(200, 150, 20, 8, 0)])
-    stripes = np.arange(400)[None, :, None] // 8 % 2 * np.full((300, 1, 3), 255)
-    cluttered = dataclasses.replace(
-        calm, image=write_image(tmp_path / "b.png", stripes.astype("u1"))
-    )
+@pytest.mark.parametrize("length", [12, 150, 700, 1900])
+def test_an_object_of_any_size_is_a_whole_target_that_follows_the_pixels(tmp_path, length):
+    box, path = (1000, 1000, length, length / 2.5, 30), tmp_path / "a.png"
+    write_image(path, helpers.painted([box], 2000, 2000))
+    scene = Scene("a", path, 2000, 2000, corners(box)[None], *np.zeros((2, 1), np.int64))
+    options = {"crop": 192, "augmentation": WILD, "on_object": 1, "pyramid": Pyramid(6)}
+    for window in windows(scene, 10, **options):
+        ((cx, cy, w, h, _),) = window["instances"].gt_boxes.tensor.tolist()
+        m = cv2.moments(window["image"][0].numpy().astype(np.float32) / 255)
+        centre = m["m10"] / m["m00"] + 0.5, m["m01"] / m["m00"] + 0.5
+        assert centre == pytest.approx((cx, cy), abs=0.4)
+        assert m["m00"] == pytest.approx(w * h, rel=0.1)
 
-    def share_cluttered(label, busy):
-        scenes = [calm, dataclasses.replace(cluttered, classes=np.array([label]))]
-        options = {"crop": 64, "augmentation": Augmentation(on_object=1), "busy": busy}
-        mapper = RotatedDatasetMapper(True, scenes=scenes, **options)
-        made = mapper.windows([np.random.default_rng(seed) for seed in range(400)])
-        shown = np.array([window["image"].float().mean() > 60 for window in made])
-        assert [w["instances"].gt_classes.item() for w in made] == (label * shown).tolist()
-        return shown.mean()
 
-    assert share_cluttered(0, busy=False) == pytest.approx(0.5, abs=0.07)
-    assert share_cluttered(0, busy=True) == pytest.approx(0.75, abs=0.07)
-    assert share_cluttered(1, busy=True) == pytest.approx(0.5, abs=0.07)
+def test_an_object_is_taught_at_its_own_level_and_ignored_at_the_next(tmp_path):
+    boxes = [(200, 200, 240, 240, 0), (400, 200, 100, 100, 0), (400, 330, 30, 30, 0)]
+    scene = painted(tmp_path / "a.png", boxes, (512, 512))
+    seen = set()
+    for window in windows(scene, 60, crop=192, on_object=1, pyramid=Pyramid(3)):
+        sides = sorted(window["instances"].gt_boxes.tensor[:, 2].round().tolist())
+        assert all(side <= 100 for side in sides)
+        if sides == [60]:  # the whole scene at a quarter of its size
+            seen.add(round(window["ignore"].sum().item() ** 0.5))
+    assert max(seen) in (25, 26)  # the middle one; the smallest is background
 
 
 def test_a_box_over_two_edges_keeps_its_angle_and_one_mostly_outside_is_ignored(tmp_path):
@@ -110,7 +115,7 @@ def test_both_flips_keep_the_angle():
 
 def test_round_classes_stay_upright(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 30, 30, 0)])
-    options = {"crop": 128, "augmentation": Augmentation(rotate=1, flip=True, on_object=1)}
+    options = {"crop": 128, "augmentation": Augmentation(rotate=1, flip=True), "on_object": 1}
     for window in windows(scene, 10, upright_classes=[0], **options):
         assert window["instances"].gt_boxes.tensor[0, 2:].tolist() in (
             [30, 30, 0],
@@ -141,7 +146,7 @@ def test_a_scene_is_decoded_once(tmp_path, monkeypatch, memory):
 
 def test_windows_depend_on_the_step_and_not_on_the_workers(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 50, 14, 30)])
-    mapper = RotatedDatasetMapper(True, scenes=[scene], crop=64, augmentation=WILD, mosaic=0.5)
+    mapper = RotatedDatasetMapper(True, scenes=[scene], crop=64, augmentation=WILD, on_object=1)
     alone, shared = (TrainingWindows(mapper, 2, 7, workers) for workers in (0, 1))
     assert torch.equal(next(shared.starting_at(3))[1]["image"], alone.batch(3)[1]["image"])
     assert not torch.equal(alone.batch(3)[1]["image"], alone.batch(4)[1]["image"])

@@ -8,7 +8,7 @@ from helpers import resuming
 
 import d2_orient
 from d2_orient import OrientError, Trainer, checkpoint
-from d2_orient.engine import hooks
+from d2_orient.engine import hooks, mining
 from d2_orient.engine.plan import plan_data
 from d2_orient.engine.run_folder import RunFolder
 from d2_orient.engine.starting import starting_model
@@ -24,8 +24,11 @@ class StopAt(HookBase):
 
 
 @pytest.mark.parametrize("name", ["surround_nano", "soba_nano"])
-def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, name):
-    opts = ["SOLVER.CHECKPOINT_PERIOD", 3, "MODEL.DEVICE", "cpu"]
+def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(mining, "_FEWEST_STEPS", 1)  # so that it mines before and after the stop
+    monkeypatch.setattr(mining, "_BUDGET", 2)
+    opts = ["SOLVER.CHECKPOINT_PERIOD", 3, "MODEL.DEVICE", "cpu", "ORIENT.AUGMENT.MINED", 0.5]
+    opts += ["ORIENT.TEST.SCORE_THRESHOLD", 0.001]
     Trainer(config(*opts, name=name, folder="alone")).train()
     stopped = Trainer(config(*opts, name=name))
     stopped.register_hooks([StopAt(5)])
@@ -38,6 +41,7 @@ def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, name):
         checkpoint.read(tmp_path / run / "model_final.pth") for run in ("alone", "run")
     )
     torch.testing.assert_close(first["model"], second["model"], atol=0, rtol=0)
+    assert len(first["trainer"]["mining"]["found"][0])
 
 
 def test_a_run_leaves_the_usual_files(config, tmp_path, device):
@@ -84,7 +88,9 @@ def test_fine_tuning_keeps_each_class_by_its_name(config, trained, caplog, class
         model = starting_model(cfg, SimpleNamespace(classes=classes, train=data.train), None)
     state, stored = model.cpu().state_dict(), checkpoint.read(cfg.MODEL.WEIGHTS)["model"]
     changed = [name for name in stored if not torch.equal(stored[name], state[name])]
-    assert changed == ["head.output.weight", "head.output.bias"]
+    assert changed == [
+        f"{part}.output.{kind}" for part in ("head", "refiner") for kind in ("weight", "bias")
+    ]
     old, new = stored["head.output.bias"], state["head.output.bias"]
     ship = 4 * classes.index("ship")
     assert torch.equal(new[ship : ship + 4], old[4:8])
@@ -99,7 +105,7 @@ def test_divergence_stops_the_run(config):
 
 
 def test_objects_too_large_for_the_crop_are_reported(config, caplog):
-    Trainer(config("ORIENT.INPUT.SCALE", 4))
+    Trainer(config("ORIENT.INPUT.SCALE", 4, "ORIENT.INPUT.LEVELS", 1))
     assert "too large for" in caplog.text
 
 

@@ -12,6 +12,7 @@ from torch.utils.data import get_worker_info
 
 from ...files import replacing
 from ...tiling import Pixels
+from ...tiling.resampling import averaged
 from .bands import Bands, View
 from .opening import open_raster
 from .raster import unreadable
@@ -35,37 +36,60 @@ class DecodedImages:
         if folder is None:
             weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self.bands = bands or Bands()
-        self._kept: dict[Path, np.ndarray] = {}
+        self._kept: dict[tuple[Path, int], np.ndarray] = {}
         self._kept_bytes = 0
         self._open: dict[tuple[int, Path], View] = {}  # processes cannot share an open file
 
     def __getitem__(self, path: Path) -> Pixels:
-        if path in self._kept:
-            return self._kept[path]
-        if (os.getpid(), path) in self._open:
-            return self._open[os.getpid(), path]
-        stored = self._stored_at(path)
-        try:
-            return np.load(stored, mmap_mode="r")
-        except (FileNotFoundError, EOFError, ValueError):  # not there yet, or cut by a power loss
-            view = self.bands.view(open_raster(path))
+        if (view := self._open.get((os.getpid(), path))) is not None:
+            return view
+        if (pixels := self._recalled(path, 0)) is not None:
+            return pixels
+        view = self.bands.view(open_raster(path))
         if isinstance(view.raster, WindowedRaster) and np.prod(view.shape) > _LARGEST_DECODED:
             if len(self._open) == _OPEN_FILES:
                 del self._open[next(iter(self._open))]
             self._open[os.getpid(), path] = view
             return view
-        pixels, worker = view[:, :], get_worker_info()
+        return self._remembered(path, 0, view[:, :])
+
+    def halved(self, path: Path, times: int) -> tuple[Pixels, int]:
+        """An image at this level of its pyramid, or whole if that is too large to keep.
+
+        The second result says which level it is.
+        """
+        if not times:
+            return self[path], 0
+        if (pixels := self._recalled(path, times)) is not None:
+            return pixels, times
+        finer, level = self.halved(path, times - 1)
+        step = 2 ** (times - level)
+        if isinstance(finer, View) and np.prod(finer.shape) > _LARGEST_DECODED * step**2:
+            return finer, level
+        pixels = averaged(finer, np.zeros(2, int), np.array(finer.shape[1::-1]), step)
+        return self._remembered(path, times, pixels), times
+
+    def _recalled(self, path: Path, level: int) -> np.ndarray | None:
+        if (path, level) in self._kept:
+            return self._kept[path, level]
+        try:
+            return np.load(self._stored_at(path, level), mmap_mode="r")
+        except (FileNotFoundError, EOFError, ValueError):  # not there yet, or cut by a power loss
+            return None
+
+    def _remembered(self, path: Path, level: int, pixels: np.ndarray) -> np.ndarray:
+        worker = get_worker_info()
         if self._kept_bytes + pixels.nbytes <= _MEMORY // (worker.num_workers if worker else 1):
-            self._kept[path] = pixels
+            self._kept[path, level] = pixels
             self._kept_bytes += pixels.nbytes
             return pixels
         self.folder.mkdir(parents=True, exist_ok=True)
         if shutil.disk_usage(self.folder).free > _SPARE_DISK + pixels.nbytes:
-            with replacing(stored) as stream:
+            with replacing(self._stored_at(path, level)) as stream:
                 np.save(stream, pixels)
         return pixels
 
-    def _stored_at(self, path: Path) -> Path:
+    def _stored_at(self, path: Path, level: int) -> Path:
         try:
             status = path.stat()
         except OSError as error:
@@ -74,4 +98,4 @@ class DecodedImages:
             (status.st_dev, status.st_ino) if status.st_nlink > 1 else path.resolve()
         )  # links share
         key = hashlib.sha1(ascii((file, status.st_size, status.st_mtime_ns, self.bands)).encode())
-        return self.folder / f"{key.hexdigest()}.npy"
+        return self.folder / f"{key.hexdigest()}_{level}.npy"

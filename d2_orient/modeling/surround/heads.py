@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..layers import PRIOR_LOGIT, OutputConv, conv_norm
 from ..registry import HEAD_REGISTRY
+from .refiner import FEATURES
 
 _SIDE_BIASES = [math.log(4)] * 4
 _CENTRED_BIASES = [0.0, 0.0, math.log(4), math.log(4)]
@@ -24,6 +25,7 @@ class SurroundOutputs(NamedTuple):
     mask: Tensor | None  # [B, H, W] centre-vertex attention
     stride: int
     centred: bool = False  # the distances give way to the centre's offset and the width and height
+    features: Tensor | None = None  # [B, H, W, channels], which a `BoxRefiner` samples
 
     def boxes_at(self, images: Tensor | int, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The bounds ``[P, 4]`` and ratios ``[P, 2]`` that these (x, y) cells predict."""
@@ -108,25 +110,36 @@ class CompactSurroundHead(nn.Module):
     """The same four branches from one shared hidden layer, without attention."""
 
     detector = "SurroundNet"
-    can_centre = True  # it heeds ORIENT.HEAD.CENTRED
+    can_centre = can_refine = True  # it heeds ORIENT.HEAD.CENTRED and REFINE
 
     @configurable
     def __init__(
-        self, *, input_shape: ShapeSpec, classes: int, width: int, centred: bool = False
+        self,
+        *,
+        input_shape: ShapeSpec,
+        classes: int,
+        width: int,
+        centred: bool = False,
+        refine: bool = False,
     ) -> None:
         super().__init__()
         self.stride, self.centred = input_shape.stride, centred
         self.hidden = conv_norm(input_shape.channels, width, 3, nn.ReLU(inplace=True))
         shape = (_CENTRED_BIASES if centred else _SIDE_BIASES) + _RATIO_BIASES
         self.output = OutputConv(width, [PRIOR_LOGIT] * 4 * classes + shape, per_class=4)
+        relu = nn.ReLU(inplace=True)
+        self.sampled = conv_norm(input_shape.channels, FEATURES, 1, relu) if refine else None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         """Reads ``ORIENT.HEAD``."""
-        return _head_arguments(cfg, input_shape) | {"centred": cfg.ORIENT.HEAD.CENTRED}
+        keys = cfg.ORIENT.HEAD
+        return _head_arguments(cfg, input_shape) | {"centred": keys.CENTRED, "refine": keys.REFINE}
 
     def forward(self, features: dict[str, Tensor]) -> SurroundOutputs:
         """Dense outputs for the neck's one map."""
         (feature,) = features.values()
         maps = self.output(self.hidden(feature))
-        return SurroundOutputs(maps[..., :-6], maps[..., -6:], None, self.stride, self.centred)
+        sampled = self.sampled(feature).permute(0, 2, 3, 1) if self.sampled else None
+        heat, shape = maps[..., :-6], maps[..., -6:]
+        return SurroundOutputs(heat, shape, None, self.stride, self.centred, sampled)

@@ -1,5 +1,6 @@
 """Necks that merge a trunk's stages into one map at its finest stride."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -29,12 +30,31 @@ class ConcatMerge(nn.Module):
         return self.mix(torch.cat([self.coarse(coarse), self.skip(skip)], 1))
 
 
+class ContextBlock(nn.Module):
+    """Widens what each cell sees, at little cost: a depthwise 7x7 and two 1x1, with a shortcut."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(width, width, 7, padding=3, groups=width, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+        self.expand = conv_norm(width, 3 * width, 1, nn.ReLU(inplace=True))
+        self.project = conv_norm(3 * width, width, 1)
+        nn.init.constant_(self.project.get_parameter("1.weight"), 0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """A map of the same shape."""
+        return x + self.project(self.expand(self.norm(self.spread(x))))
+
+
 class SumMerge(nn.Module):
     """Our cheaper step: project either input, add, and apply one 3x3 convolution."""
 
-    def __init__(self, coarse: int, skip: int, width: int) -> None:
+    def __init__(self, coarse: int, skip: int, width: int, context: int = 0) -> None:
+        """The coarse input first goes through `context` blocks."""
         super().__init__()
-        self.coarse = conv_norm(coarse, width, 1)
+        self.coarse = conv_norm(coarse, width, 1).extend(
+            ContextBlock(width) for _ in range(context)
+        )
         self.skip = conv_norm(skip, width, 1)
         self.mix = conv_norm(width, width, 3, nn.ReLU(inplace=True))
 
@@ -90,4 +110,5 @@ def build_surround_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> MergingNeck
 @BACKBONE_REGISTRY.register()
 def build_compact_surround_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> MergingNeck:
     """A timm trunk under our cheaper neck."""
-    return MergingNeck(build_timm_backbone(cfg, input_shape), cfg.ORIENT.NECK.CHANNELS, SumMerge)
+    merge = functools.partial(SumMerge, context=cfg.ORIENT.NECK.CONTEXT)
+    return MergingNeck(build_timm_backbone(cfg, input_shape), cfg.ORIENT.NECK.CHANNELS, merge)
