@@ -12,6 +12,7 @@ ORIENT:
     NAME: mobilenetv4_conv_small.e2400_r224_in1k
   INPUT:
     LEVELS: 0  # from the labels, as is SCALE
+    HANDOVER: 0.0
   WINDOW:  # from the labels
     SIZE: 0
     OVERLAP: -1

@@ -55,7 +55,7 @@ _RULES: dict[str, _Rule] = {
     "ORIENT.DATA.LEVEL": ("1, 2 or 3", lambda value: value in (1, 2, 3)),
     "ORIENT.INPUT.SCALE": (f"{_SCALES}, or 0", lambda value: value == 0 or _are_scales([value])),
     "ORIENT.INPUT.LEVELS": (f"from 0 to {MOST_LEVELS}", lambda value: 0 <= value <= MOST_LEVELS),
-    "ORIENT.INPUT.HANDOVER": ("16 or more", lambda value: value >= 16),
+    "ORIENT.INPUT.HANDOVER": ("16 or more, or 0", lambda value: value >= 16 or value == 0),
     "ORIENT.INPUT.BANDS": ("numbers from 1", lambda values: min(values, default=1) > 0),
     "ORIENT.INPUT.RANGE": ("two rising numbers", _rises),
     "ORIENT.INPUT.VALUE_RANGE": ("two rising numbers", lambda pair: not pair or _rises(pair)),
@@ -190,6 +190,7 @@ def adopt_input(cfg: CfgNode, contents: checkpoint.Checkpoint) -> None:
     keys, defaults = cfg.ORIENT.INPUT, get_cfg().ORIENT.INPUT
     normalise_by(cfg, contents["pixel_mean"], contents["pixel_std"])
     keys.LEVELS = keys.LEVELS or contents["config"].get("ORIENT.INPUT.LEVELS", 1)
+    keys.HANDOVER = keys.HANDOVER or defaults.HANDOVER
     for key in "SCALE", "HANDOVER", "RESOLUTION", "BANDS", "DTYPE", "RANGE":
         if keys[key] == defaults[key]:
             stored = contents["config"].get(f"ORIENT.INPUT.{key}", defaults[key])

@@ -21,6 +21,7 @@ _IMAGENET_MEAN = [123.675, 116.28, 103.53]
 _LONG_PERCENTILE, _SMALL_PERCENTILE = 97, 2
 _FILL = 0.85  # of a crop's side, by a long object
 _SMALL, _THIN, _SHORTEST = 28.0, 8.0, 8.0  # px that shrinking leaves small, thin and all objects
+_HANDOVER_A_MEDIAN, _HANDOVERS = 2, (Pyramid.handover, 112)
 _HANDOVER_IN_A_CROP = 0.42  # of its side, at the most
 _STEPS_A_ROOT_OBJECT, _STEPS = 300, (3000, 200_000)
 
@@ -41,14 +42,14 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
     boxes, classes = _targets(scenes, Resize.from_config(cfg))
-    if not keys.INPUT.LEVELS and keys.AUGMENT.CROP:
-        keys.INPUT.HANDOVER = min(keys.INPUT.HANDOVER, _HANDOVER_IN_A_CROP * keys.AUGMENT.CROP)
     if not keys.INPUT.SCALE:
         keys.INPUT.SCALE = (
             1.0 if keys.AUGMENT.CROP else _scale(boxes, classes, Pyramid.from_config(cfg))
         )
         boxes[:, 2:4] *= keys.INPUT.SCALE
     sizes, learned = object_sizes(boxes), not (keys.INPUT.LEVELS and keys.AUGMENT.CROP)
+    if not keys.INPUT.HANDOVER:
+        keys.INPUT.HANDOVER = _handover(sizes, keys.AUGMENT.CROP)
     if not keys.INPUT.LEVELS:
         tallest = Pyramid(MOST_LEVELS, keys.INPUT.HANDOVER)
         keys.INPUT.LEVELS = 1 + int(tallest.level_of(sizes.max() / REPORTED))
@@ -98,6 +99,12 @@ def _scale(boxes: np.ndarray, classes: np.ndarray, pyramid: Pyramid) -> float:
     least = max(np.divide((_SMALL, _THIN), lows).max(), _SHORTEST / boxes[:, 2].min())
     scale = max(least, pyramid.handover * 2 ** (pyramid.levels - 1) / measures[:, 0].max())
     return 1.0 if scale > 0.85 else float(f"{scale:.2g}")
+
+
+def _handover(sizes: np.ndarray, crop: int) -> float:
+    """Where most objects are large, they are worth seeing in more detail. It must fit any crop."""
+    handover = np.clip(round(_HANDOVER_A_MEDIAN * np.median(sizes)), *_HANDOVERS)
+    return float(min(handover, _HANDOVER_IN_A_CROP * crop or np.inf))
 
 
 def _warn_of_unlearnable_objects(cfg: CfgNode, sides: np.ndarray) -> None:

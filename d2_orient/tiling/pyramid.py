@@ -42,7 +42,7 @@ class Pyramid:
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Pyramid":
         """That of a config."""
-        return cls(cfg.ORIENT.INPUT.LEVELS or 1, cfg.ORIENT.INPUT.HANDOVER)
+        return cls(cfg.ORIENT.INPUT.LEVELS or 1, cfg.ORIENT.INPUT.HANDOVER or cls.handover)
 
     def level_of(self, sizes: np.ndarray) -> np.ndarray:
         """The levels that answer for objects which have these `sizes` at the first level."""

@@ -25,7 +25,7 @@ def scene(path, sides, classes=0):
         ([(40, 12)], [], (1, 1, 192)),  # data of one size pays for no pyramid
         ([(544, 100)], [], (0.22, 1, 192)),
         ([(544, 100), (40, 16)], [], (1, 3, 192)),  # the small ones must not vanish
-        ([(2000, 2000), (8, 4)], [], (1, 6, 192)),
+        ([(2000, 2000), (8, 4)], [], (1, 5, 192)),
         ([(544, 100)], ["ORIENT.INPUT.SCALE", 1], (1, 3, 192)),
         ([(544, 100)], ["ORIENT.INPUT.SCALE", 1, "ORIENT.INPUT.LEVELS", 1], (1, 1, 384)),
         ([(544, 100)], ["ORIENT.AUGMENT.CROP", 256], (1, 3, 256)),
