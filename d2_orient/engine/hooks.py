@@ -71,7 +71,10 @@ class Clock(HookBase):
         near_end = self.trainer.max_iter - done < _PLAN_PERIOD
         if self.minutes and (done % _PLAN_PERIOD == 0 or near_end or not settled):
             seconds = 60 * self.minutes - self.elapsed - _CLOSING_SECONDS
-            steps = int(seconds / self.pace - self.extra_steps)
+            steps = int(seconds / self.pace - self.closing_steps)
+            if len(self._durations) < _ESTIMATE_STEP:  # slow first steps overprice the scoring
+                steps = max(steps, int((seconds - 30 * self.minutes) / self.pace))
+            steps -= int(self.mining_steps(done + max(0, steps)))
             if not settled and seconds > self.pace:  # the first steps may be far slower
                 steps = max(steps, self.trainer.max_iter - done, 1)
             if len(self._durations) == _PLAN_PERIOD + 1 and steps < self.closing_steps:

@@ -110,14 +110,19 @@ def test_objects_too_large_for_the_crop_are_reported(config, caplog):
 
 
 @pytest.mark.parametrize(
-    "pace", [lambda step: 0.1, lambda step: 5 if step < 2 else 0.1 + step / 1e4]
+    "pace",
+    [
+        lambda step: 0.1,
+        lambda step: 5 if step < 2 else 0.1 + step / 1e4,
+        lambda step: 3.5 if step < 15 else 0.1,  # as while large images are first decoded
+    ],
 )
 def test_the_clock_ends_the_run_on_time(monkeypatch, pace):
     now = [10.0]  # spent on starting up
     monkeypatch.setattr(hooks, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    clock = hooks.Clock(0, minutes=3, closing_steps=50)
+    clock = hooks.Clock(0, 3, 50, lambda steps: steps / 10 * (run.iter < 100))
     storage = SimpleNamespace(put_scalar=lambda *_: None)
-    run = clock.trainer = SimpleNamespace(iter=0, max_iter=20, storage=storage)
+    run = clock.trainer = SimpleNamespace(iter=0, max_iter=40_000, storage=storage)
     while run.iter < run.max_iter:
         clock.before_step()
         now[0] += pace(run.iter)
