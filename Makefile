@@ -11,7 +11,7 @@ demo: env
 	$(BIN)/d2-orient demo
 
 test: env
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: env
 	$(PIP) --editable ".[lint]"

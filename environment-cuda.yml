@@ -11,4 +11,4 @@ dependencies:
   - pytorch>=2.6
   - rich>=14.1
   - tensorboard
-  - timm
+  - timm>=1.0.16

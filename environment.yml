@@ -10,4 +10,4 @@ dependencies:
   - pip
   - rich>=14.1
   - tensorboard
-  - timm
+  - timm>=1.0.16

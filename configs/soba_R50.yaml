@@ -1,4 +1,5 @@
 _BASE_: Base-SOBA.yaml
 ORIENT:
+  RECIPE: soba_R50
   BACKBONE:
     NAME: resnet50.a1_in1k

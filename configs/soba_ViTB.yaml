@@ -4,6 +4,7 @@ SOLVER:
   WEIGHT_DECAY: 0.05
   MAX_ITER: 104000  # 12 epochs of about 104,000 windows at three scales
 ORIENT:
+  RECIPE: soba_ViTB
   BACKBONE:
     NAME: vit_base_patch16_224.mae
   NECK:

@@ -8,6 +8,7 @@ MODEL:
     OUT_CHANNELS: 48
     NORM: BN
 ORIENT:
+  RECIPE: soba_nano
   BACKBONE:
     STRIDES: [8, 16]
   NECK:

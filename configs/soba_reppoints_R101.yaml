@@ -1,5 +1,6 @@
 _BASE_: soba_R101.yaml
 ORIENT:
+  RECIPE: soba_reppoints_R101
   HEAD:
     NAME: PointHead
     DEPTH: 3

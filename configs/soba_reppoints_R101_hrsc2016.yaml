@@ -5,6 +5,7 @@ DATASETS:
 SOLVER:
   MAX_ITER: 5142  # 100 epochs of 617 images
 ORIENT:
+  RECIPE: soba_reppoints_R101_hrsc2016
   DATA:
     HOLD_OUT: 0.0
   INPUT:

@@ -5,6 +5,7 @@ DATASETS:
 SOLVER:
   MAX_ITER: 10570  # 120 epochs of 1,057 images
 ORIENT:
+  RECIPE: soba_reppoints_R101_ucas_aod
   DATA:
     HOLD_OUT: 0.0
   INPUT:

@@ -1,6 +1,7 @@
 # The point model on soba_nano's trunk and pyramid.
 _BASE_: soba_nano.yaml
 ORIENT:
+  RECIPE: soba_reppoints_nano
   HEAD:
     NAME: PointHead
   MATCHER:

@@ -1,4 +1,5 @@
 _BASE_: Base-Surround.yaml
 ORIENT:
+  RECIPE: surround_R101
   BACKBONE:
     NAME: resnet101.a1h_in1k

@@ -1,4 +1,5 @@
 _BASE_: Base-Surround.yaml
 ORIENT:
+  RECIPE: surround_R152
   BACKBONE:
     NAME: resnet152.a1h_in1k

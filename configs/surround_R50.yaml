@@ -1,4 +1,5 @@
 _BASE_: Base-Surround.yaml
 ORIENT:
+  RECIPE: surround_R50
   BACKBONE:
     NAME: resnet50.a1_in1k

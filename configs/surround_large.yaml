@@ -4,6 +4,7 @@ SOLVER:
   IMS_PER_BATCH: 16
   BASE_LR: 0.002
 ORIENT:
+  RECIPE: surround_large
   BACKBONE:
     NAME: convnext_tiny.fb_in22k
     STRIDES: [8, 16, 32]

@@ -6,6 +6,7 @@ MODEL:
     NAME: build_compact_surround_backbone
     FREEZE_AT: 1  # the stem, whose large map would take a fifth of a step
 ORIENT:
+  RECIPE: surround_nano
   BACKBONE:
     STRIDES: [8, 16]
   NECK:

@@ -24,16 +24,16 @@ except ModuleNotFoundError as error:
     ) from None
 
 from . import geometry
-from .config import add_config
+from .config import add_config, load_config
 from .data import RotatedDatasetMapper, register_dataset
 from .data.catalog import register_built_in
-from .engine import Trainer
+from .engine import Trainer, training_config
 from .errors import ConfigError, DataError, OrientError, WeightsError
 from .evaluation import RotatedDetectionEvaluator
-from .loading import load_config
 from .modeling import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY
 from .outputs import Prediction
 from .workflows.predict import predict
+from .workflows.predictor import Predictor
 
 __all__ = [
     "HEAD_REGISTRY",
@@ -43,6 +43,7 @@ __all__ = [
     "DataError",
     "OrientError",
     "Prediction",
+    "Predictor",
     "RotatedDatasetMapper",
     "RotatedDetectionEvaluator",
     "Trainer",
@@ -52,6 +53,7 @@ __all__ = [
     "load_config",
     "predict",
     "register_dataset",
+    "training_config",
 ]
 
 add_config(_defaults._C)  # what get_cfg() copies

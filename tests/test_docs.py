@@ -10,8 +10,8 @@ import pytest
 
 from d2_orient.cli import main
 from d2_orient.cli.arguments import parse
+from d2_orient.config import load_config
 from d2_orient.data.generated import generate_scene, write_geotiff
-from d2_orient.loading import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]

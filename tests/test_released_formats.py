@@ -1,6 +1,7 @@
 """Files that released versions wrote still open and predict alike. Never regenerate them.
 
-The checkpoint was trained by 0.1.0 on generated scenes, and the JSON is what that version found.
+Each was trained on generated scenes, and its JSON is what that version found: `format_1` by 0.1.0,
+and the folder `0.3.0` by that version, from its four compact configs with narrower layers.
 """
 
 import json
@@ -49,6 +50,30 @@ def test_resume(generated, tmp_path):
     results = train("surround_nano", [*opts, "OUTPUT_DIR", tmp_path], data=generated, resume=True)
     assert checkpoint.read(tmp_path / "model_final.pth")["iteration"] == 401
     assert results["gen_val"]["bbox"]["AP50_voc12"] > 20
+
+
+COMPACT = json.loads((FIXTURES / "0.3.0/expected.json").read_text())
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".onnx"])
+@pytest.mark.parametrize("name", COMPACT)
+def test_each_compact_config_predicts_as_it_did(name, suffix):
+    model, expected = FIXTURES / "0.3.0" / (name + suffix), COMPACT[name]
+    (scene,) = d2_orient.predict(model, FIXTURES / "scene.png", score_threshold=0.1, opts=FLOAT32)
+    assert scene.classes[:3] == expected["classes"]
+    assert scene.scores[:3] == pytest.approx(expected["scores"], abs=1e-4)
+    np.testing.assert_allclose(scene.corners[:3], expected["corners"], atol=0.01)
+
+
+@pytest.mark.parametrize("name", COMPACT)
+def test_each_compact_config_resumes(name, generated, tmp_path):
+    earlier = torch.load(shutil.copy(FIXTURES / f"0.3.0/{name}.pth", tmp_path / "model_final.pth"))
+    opts = [*ITS_TRUNK, "SOLVER.MAX_ITER", 252, "ORIENT.SOLVER.AVERAGE", 0, "OUTPUT_DIR", tmp_path]
+    results = train(name, opts, data=generated, resume=True)
+    assert results["gen_val"]["bbox"]["AP50_voc12"] > 60
+    state = checkpoint.read(tmp_path / "model_final.pth")["trainer"]["optimizer"]["state"]
+    assert len(state) == sum(len(part["state"]) for part in earlier["trainer"]["optimizers"])
+    assert state[0]["step"] == 252
 
 
 class Trap:

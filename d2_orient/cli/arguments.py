@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from ..deploy import RUNTIMES
 from ..workflows.demo import MINUTES
 
 Add = Callable[..., Any]
+
+_KEY = re.compile(r"[A-Z_]{2,}(\.[A-Z][A-Z0-9_]+)+|OUTPUT_DIR|SEED|CUDNN_BENCHMARK")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -34,6 +37,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if "opts" not in args or any(word.startswith("--") for word in rest):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         args.opts += rest
+    for names in (vars(args).get(flag, []) for flag in ("classes", "rename") if "opts" in args):
+        # These flags take any number of words, and so any overrides that follow them.
+        first = next((i for i, word in enumerate(names) if _KEY.fullmatch(word)), len(names))
+        args.opts += names[first:]
+        del names[first:]
     return args
 
 
@@ -58,12 +66,31 @@ def _path(text: str) -> Path:
 def _label_options(add: Add) -> None:
     add("--level", type=int, choices=(1, 2, 3), default=1, help="HRSC2016's class level")
     add("--class-field", default="", metavar="NAME", help="GIS labels: the class's attribute")
+    _class_options(add)
+
+
+def _class_options(add: Add) -> None:
+    many = {"nargs": "+", "action": "extend", "default": []}
+    add("--classes", **many, metavar="NAME", help="use only these classes of the labels")
+    add("--rename", **many, metavar="OLD=NEW", help="rename or merge classes, before --classes")
+
+
+def _config_option(add: Add) -> None:
+    add("--config-file", metavar="FILE", help="for a checkpoint that does not describe its model")
 
 
 def _train(add: Add) -> None:
     """Train a detector, or score one with --eval-only."""
     add("--config-file", required=True, metavar="FILE", help="a YAML file, or a shipped one's name")
-    add("--data", metavar="PATH", help="a labelled folder, in place of the config's data sets")
+    add(
+        "--data",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a labelled folder, in place of the config's data sets; repeat it for several",
+    )
+    add("--weights", type=_path, metavar="FILE", help="start from this model: MODEL.WEIGHTS")
+    _class_options(add)
     add("--minutes", type=_POSITIVE, metavar="N", help="fit the whole run into this wall time")
     add("--resume", action="store_true", help="continue from the last checkpoint in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="only score MODEL.WEIGHTS, or write a submission")
@@ -88,6 +115,7 @@ def _predict(add: Add) -> None:
     add(
         "--score-threshold", type=_SHARE, metavar="S", help="default: the model's best; Task 1: all"
     )
+    add("--classes", nargs="+", action="extend", default=[], metavar="NAME", help="keep only these")
     add("--preview", type=_path, metavar="DIR", help="draw each scene there")
     add("--bands", nargs="+", type=_COUNT, metavar="N", help="the bands to read, counting from 1")
     add(
@@ -99,6 +127,7 @@ def _predict(add: Add) -> None:
     )
     add("--tta", action="store_true", help="test-time augmentation: slower, and a little better")
     add("--runtime", choices=RUNTIMES, help="for an export; default: openvino")
+    _config_option(add)
     add("opts", nargs="*", metavar="KEY VALUE", help="config overrides, after --output PATH")
 
 
@@ -133,6 +162,7 @@ def _export(add: Add) -> None:
     add("model", type=_path, metavar="MODEL", help="a checkpoint")
     add("--output", type=_path, required=True, metavar="FILE.onnx")
     add("--int8", type=_path, metavar="DIR", help="quantise it, calibrated on the images there")
+    _config_option(add)
 
 
 def _demo(add: Add) -> None:

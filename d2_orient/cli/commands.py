@@ -5,13 +5,16 @@ import functools
 import gc
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from .. import IMPORTED_AT, distributed
+from .. import IMPORTED_AT
 from ..data.formats import Options
+from ..data.selection import ClassSelection
 from ..errors import DataError, OrientError, Stopped
 from ..files import overwriting
+from ..system import distributed
+from ..system.logs import logging_to
 from ..workflows import check, convert, demo, evaluate, export, predict, train
-from ..workflows.logs import logging_to
 from .arguments import parse
 
 
@@ -48,9 +51,14 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _train_here(args: argparse.Namespace) -> None:
+    flags = {
+        "MODEL.WEIGHTS": args.weights,
+        "ORIENT.DATA.CLASSES": args.classes,
+        "ORIENT.DATA.RENAME": args.rename,
+    }
     train.train(
         args.config_file,
-        args.opts,
+        _overrides(flags, args),
         data=args.data,
         minutes=args.minutes,
         resume=args.resume,
@@ -73,8 +81,19 @@ def _predict(args: argparse.Namespace) -> None:
         score_threshold=args.score_threshold,
         preview=args.preview,
         runtime=args.runtime,
-        opts=[word for pair in flags.items() if pair[1] for word in pair] + args.opts,
+        classes=args.classes,
+        config=args.config_file,
+        opts=_overrides(flags, args),
     )
+
+
+def _overrides(flags: dict[str, Any], args: argparse.Namespace) -> list[Any]:
+    """The keys of those `flags` that are given, and then the command's own KEY VALUE pairs."""
+    return [word for pair in flags.items() if pair[1] for word in pair] + args.opts
+
+
+def _selection(args: argparse.Namespace) -> ClassSelection:
+    return ClassSelection(args.classes, args.rename)
 
 
 def _options(args: argparse.Namespace) -> Options:
@@ -84,13 +103,19 @@ def _options(args: argparse.Namespace) -> Options:
 @logging_to()
 def _evaluate(args: argparse.Namespace) -> None:
     evaluate.evaluate(
-        args.labels, args.detections, _options(args), args.split, args.json, args.report
+        args.labels,
+        args.detections,
+        _options(args),
+        args.split,
+        args.json,
+        args.report,
+        _selection(args),
     )
 
 
 @logging_to()
 def _check(args: argparse.Namespace) -> None:
-    summary = check.check(args.path, _options(args), args.json, args.preview)
+    summary = check.check(args.path, _options(args), args.json, args.preview, _selection(args))
     if errors := summary["errors"]:
         raise DataError("\n  ".join([f"{len(errors)} files cannot be read:", *errors]))
     if not summary["objects"]:
@@ -99,12 +124,12 @@ def _check(args: argparse.Namespace) -> None:
 
 @logging_to()
 def _convert(args: argparse.Namespace) -> None:
-    convert.convert(args.path, args.to, args.output, _options(args))
+    convert.convert(args.path, args.to, args.output, _options(args), _selection(args))
 
 
 @logging_to()
 def _export(args: argparse.Namespace) -> None:
-    export.export(args.model, args.output, args.int8)
+    export.export(args.model, args.output, args.int8, args.config_file)
 
 
 def _demo(args: argparse.Namespace) -> None:

@@ -7,14 +7,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import DataError
-from .classes import class_key
 from .formats import dota, hrsc, read_dataset, survey_dataset, ucas_aod
 from .formats.folders import Folder
 from .formats.listing import Options
 from .records import Dataset, Record, Scene
+from .selection import ClassSelection
 from .summary import log_summary
 
 
@@ -43,24 +44,34 @@ def register_dataset(
 
 def register_scenes(name: str, scenes: list[Scene], classes: Sequence[str]) -> None:
     """Register scenes that are already in memory."""
-    _register(name, lambda: scenes, classes)
+    _register(name, _Records(lambda: scenes, classes), classes)
+
+
+def register_part(name: str, whole: str, has: Callable[[Path], bool]) -> None:
+    """Register those images of the data set `whole` that it `has`."""
+    entry, classes = DatasetCatalog[whole], classes_of(whole)
+    if isinstance(entry, _Records):
+        register_scenes(name, [scene for scene in entry.scenes() if has(scene.image)], classes)
+    else:  # the user's records may hold more than a scene does
+        _register(name, lambda: [r for r in entry() if has(Path(r["file_name"]))], classes)
 
 
 class _Records:
     """A ``DatasetCatalog`` entry that lets our own code skip the detour through dicts."""
 
-    def __init__(self, scenes: Callable[[], list[Scene]]) -> None:
+    def __init__(self, scenes: Callable[[], list[Scene]], classes: Sequence[str]) -> None:
         self.scenes = scenes
+        self.classes = tuple(classes)
 
     def __call__(self) -> list[Record]:
-        return [scene.to_record() for scene in self.scenes()]
+        return [scene.to_record(self.classes) for scene in self.scenes()]
 
 
-def _register(name: str, scenes: Callable[[], list[Scene]], classes: Sequence[str]) -> None:
+def _register(name: str, records: Callable[[], list[Record]], classes: Sequence[str]) -> None:
     for catalog in DatasetCatalog, MetadataCatalog:
         if name in catalog:
             catalog.remove(name)
-    DatasetCatalog.register(name, _Records(scenes))
+    DatasetCatalog.register(name, records)
     MetadataCatalog.get(name).set(thing_classes=list(classes))
 
 
@@ -86,12 +97,24 @@ def classes_of(name: str) -> tuple[str, ...]:
     return (classes,) if isinstance(classes, str) else tuple(classes)
 
 
-def classes_of_all(names: Sequence[str]) -> tuple[str, ...]:
-    """The class names of several registered data sets, in order of appearance."""
-    spellings: dict[str, str] = {}
-    for label in (label for name in names for label in classes_of(name)):
-        spellings.setdefault(class_key(label), label)
-    return tuple(spellings.values())
+def model_classes(cfg: CfgNode) -> tuple[str, ...]:
+    """``ORIENT.CLASSES``, or else the selected ones of ``DATASETS.TRAIN`` as they appear."""
+    if cfg.ORIENT.CLASSES:
+        return tuple(cfg.ORIENT.CLASSES)
+    labels = (label for name in cfg.DATASETS.TRAIN for label in classes_of(name))
+    return ClassSelection.from_config(cfg).selected(labels)
+
+
+def classes_by_file(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The classes for each image of those data sets whose records do not carry them."""
+    foreign = [
+        n for n in names if n in DatasetCatalog and not isinstance(DatasetCatalog[n], _Records)
+    ]
+    return {
+        str(record["file_name"]): classes
+        for name, classes in zip(foreign, map(classes_of, foreign), strict=True)
+        for record in DatasetCatalog.get(name)
+    }
 
 
 @functools.cache
@@ -132,4 +155,4 @@ def register_built_in() -> None:
     for name, classes, *source in benchmarks:
         for split in "train", "val", "trainval", "test":
             scenes = functools.partial(_built_in_scenes, split, *source)
-            _register(f"{name}_{split}", scenes, classes)
+            _register(f"{name}_{split}", _Records(scenes, classes), classes)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
 # Spaces, underscores and dashes between two other characters. The sign of "-1" is not one.
@@ -19,3 +20,11 @@ def class_key(name: str) -> str:
     return _GAP.sub(
         lambda gap: " " if (text[gap.start() - 1] + text[gap.end()]).isdigit() else "", text
     )
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, in the order and the spelling in which it first appears."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(class_key(name), name)
+    return tuple(spellings.values())

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from detectron2.config import CfgNode
 
+from ..config import chosen_keys
+from ..config.ranges import MOST_LEVELS
 from ..errors import ConfigError
-from ..loading import MOST_LEVELS, normalise_by
 from ..tiling import Pyramid, Resize, object_sizes, window_and_overlap
 from ..tiling.pyramid import REPORTED
 from .rasters.statistics import measure
@@ -17,7 +18,6 @@ from .summary import boxes_of
 
 logger = logging.getLogger(__name__)
 
-_IMAGENET_MEAN = [123.675, 116.28, 103.53]
 _LONG_PERCENTILE, _SMALL_PERCENTILE = 97, 2
 _FILL = 0.85  # of a crop's side, by a long object
 _SMALL, _THIN, _SHORTEST = 28.0, 8.0, 8.0  # px that shrinking leaves small, thin and all objects
@@ -74,8 +74,10 @@ def _fit_bands(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     keys.DTYPE = found.dtype
     if not found.ordinary:
         keys.RANGE = found.range
-        if list(cfg.MODEL.PIXEL_MEAN) == _IMAGENET_MEAN:
-            normalise_by(cfg, found.mean, found.std)
+        if "MODEL.PIXEL_MEAN" not in chosen_keys(cfg):
+            cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = found.mean, found.std
+        if len(cfg.MODEL.PIXEL_MEAN) != 3:  # DefaultPredictor would reverse the bands for RGB
+            cfg.INPUT.FORMAT = "BGR"
         means = ", ".join(f"{value:.4g}" for value in cfg.MODEL.PIXEL_MEAN)
         logger.info(
             "The model takes %d bands of %s, with means %s", len(found.mean), found.dtype, means

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from .. import geometry
-from ..extras import require
+from ..system.extras import require
 from .formats import dota
 from .formats.listing import Label
 

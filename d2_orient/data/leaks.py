@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..extras import require
+from ..system.extras import require
 from ..tiling.resampling import UNIT_SQUARE
 from .rasters import open_raster
 from .records import Dataset, Problem, Scene

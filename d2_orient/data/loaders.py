@@ -1,12 +1,15 @@
-"""The stream of training batches."""
+"""The stream of training batches, and the images of a test set."""
 
+import functools
 import itertools
 import signal
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import cv2
 import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data import build_detection_test_loader
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
@@ -47,6 +50,7 @@ class TrainingWindows:
         self.slots = range(comm.get_rank(), batch_size, comm.get_world_size())
         self.seed = seed
         self.workers = workers
+        self.start = 0  # the step whose batch an iterator gives first
 
     def batch(self, step: int) -> list[Sample]:
         """This process's share of the batch for `step`."""
@@ -54,12 +58,11 @@ class TrainingWindows:
             [np.random.default_rng([self.seed, step, slot]) for slot in self.slots]
         )
 
-    def starting_at(self, step: int) -> Generator[list[Sample], None, None]:
-        """The batches from `step` on."""
+    def __iter__(self) -> Generator[list[Sample], None, None]:
         for batch in DataLoader(
             _Batches(self.batch),
             batch_size=None,
-            sampler=itertools.count(step),
+            sampler=itertools.count(self.start),
             num_workers=self.workers,
             collate_fn=_unchanged,
             worker_init_fn=_start_worker,
@@ -67,3 +70,22 @@ class TrainingWindows:
             if isinstance(batch, OrientError):
                 raise batch
             yield batch
+
+
+class WholeImages:
+    """Detectron2's test loader with our mapper. Our own scoring reads its scenes by window."""
+
+    def __init__(self, cfg: CfgNode, dataset_name: str) -> None:
+        self.cfg = cfg
+        self.dataset_name = dataset_name
+
+    @functools.cached_property
+    def _loader(self) -> DataLoader:
+        mapper = RotatedDatasetMapper(self.cfg, False)
+        return build_detection_test_loader(self.cfg, self.dataset_name, mapper=mapper)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        return iter(self._loader)

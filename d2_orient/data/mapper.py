@@ -1,7 +1,9 @@
 """From a labelled scene to a model's input."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,20 +12,27 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.structures import Instances, RotatedBoxes
+from torch import Tensor
 
 from .. import geometry
+from ..config import resolve
 from ..errors import ImageError
 from ..tiling import Pixels, Pyramid, Resize, object_sizes
 from ..tiling.pyramid import IGNORED, TAUGHT
 from .augmentation import Augmentation, Warp
-from .catalog import classes_of_all
+from .catalog import classes_by_file, model_classes
 from .classes import class_key
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
 from .sampling import CropSampler, Place
+from .selection import ALL_CLASSES, ClassMatch, ClassSelection
 from .splits import labelled_scenes
 
+logger = logging.getLogger(__name__)
+
 Sample = dict[str, Any]  # one input of a model
+
+UNLABELLED_STRIDE = 8  # px
 
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
 _TRIES = 50  # for a scene whose image can be read
@@ -49,6 +58,8 @@ class RotatedDatasetMapper:
     - ``image``: ``Tensor[bands, H, W]``, 8-bit or else float32;
     - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped) and ``gt_classes``;
     - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background;
+    - ``unlabelled``: ``Tensor[H / 8, W / 8, classes]``, true for the classes that the data set of
+      that part does not label, if there are any;
     - ``unreadable``: the errors of the damaged images that other scenes have stood in for.
     """
 
@@ -69,8 +80,18 @@ class RotatedDatasetMapper:
         upright_classes: Sequence[int] = (),
         bands: Bands | None = None,
         images: DecodedImages | None = None,
+        classes: Sequence[str] = (),
+        selection: ClassSelection = ALL_CLASSES,
+        record_classes: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """`scenes` fill the other parts of a mosaic; `images` keeps them decoded."""
+        """`scenes` fill the other parts of a mosaic, and `images` keeps them decoded.
+
+        A record's objects are matched with the model's `classes` by its ``class_names``, or else
+        by the `record_classes` of its file.
+        """
+        self.classes = classes
+        self.selection = selection
+        self.record_classes = record_classes or {}
         self.is_train = is_train
         self.crop = crop
         self.augmentation = augmentation or Augmentation()
@@ -92,15 +113,19 @@ class RotatedDatasetMapper:
         cls, cfg: CfgNode, is_train: bool = True, scenes: Sequence[Scene] | None = None
     ) -> dict[str, Any]:
         """Without `scenes`, mosaics draw on ``DATASETS.TRAIN``."""
+        cfg = resolve(cfg)
         if not is_train:
             return {"is_train": False, "bands": Bands.from_config(cfg)}
         keys, names = cfg.ORIENT.AUGMENT, cfg.DATASETS.TRAIN
-        classes = cfg.ORIENT.CLASSES or classes_of_all(names)
+        classes, selection = model_classes(cfg), ClassSelection.from_config(cfg)
+        record_classes = classes_by_file(names) if scenes is None else {}
         if scenes is None:
-            scenes = (
-                [scene for scene in labelled_scenes(names, classes) if scene.has_image]
-                if keys.MOSAIC
-                else ()
+            scenes = labelled_scenes(names, classes, selection) if keys.MOSAIC else ()
+            scenes = [scene for scene in scenes if scene.has_image]
+        if not (cfg.ORIENT.INPUT.LEVELS and keys.CROP):
+            logger.warning(
+                "The scale, levels and crop are not fitted to the labels, so large objects may "
+                "not be learned. Pass the config through d2_orient.training_config first"
             )
         upright = {class_key(name) for name in keys.UPRIGHT_CLASSES}
         return {
@@ -116,6 +141,9 @@ class RotatedDatasetMapper:
                 color=keys.COLOR,
             ),
             "scenes": scenes,
+            "classes": classes,
+            "selection": selection,
+            "record_classes": record_classes,
             "mosaic": keys.MOSAIC,
             "balance": keys.BALANCE,
             "on_object": keys.ON_OBJECT,
@@ -131,7 +159,11 @@ class RotatedDatasetMapper:
         source = {key: record[key] for key in ("file_name", "image_id") if key in record}
         if self.is_train:
             rng = np.random.default_rng(np.random.randint(2**31))
-            return source | self.windows([rng], Scene.from_record(record))[0]
+            scene = Scene.from_record(record)
+            names = record.get("class_names") or self.record_classes.get(str(record["file_name"]))
+            if names and self.classes:
+                scene = ClassMatch(names, self.classes, self.selection)(scene)
+            return source | self.windows([rng], scene)[0]
         raster = open_raster(Path(record["file_name"]))
         return (
             source | _as_sample(self.bands.view(raster)[:, :]) | {"pixel_size": raster.pixel_size}
@@ -147,12 +179,18 @@ class RotatedDatasetMapper:
         dtype = np.uint8 if self.bands.dtype == "uint8" else np.float32
         canvases = np.empty((len(rngs), self.crop, self.crop, len(self.bands.mean)), dtype)
         sampler, parts = self._sampler_of([first]) if first else self.sampler, []
+        unlabelled: dict[int, Tensor] = defaultdict(self._all_labelled)
         for slot, rng in enumerate(rngs):
             cuts = 2 if self.scenes and rng.random() < self.mosaic else 0
             whole = np.array([0, 0, self.crop, self.crop])
             for tile, shot in self._tiles(whole, cuts, sampler, rng):
                 x0, y0, x1, y1 = tile
                 quads, *labels = self._cut(shot, canvases[slot, y0:y1, x0:x1], rng)
+                if missing := list(shot.place.scene.unlabelled):
+                    left, top, right, bottom = -(
+                        -(tile - UNLABELLED_STRIDE // 2) // UNLABELLED_STRIDE
+                    )
+                    unlabelled[slot][top:bottom, left:right, missing] = True
                 where = np.full((len(quads), 6), (*tile, slot, shot.place.level))
                 parts.append((quads + tile[:2], *labels, where))
         quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
@@ -177,10 +215,15 @@ class RotatedDatasetMapper:
                 gt_classes=torch.from_numpy(classes[own]),
             )
             labels = {"instances": instances, "ignore": torch.from_numpy(ignore[slot].view(bool))}
+            labels |= {"unlabelled": unlabelled[slot]} if slot in unlabelled else {}
             samples.append(
                 _as_sample(canvas) | labels | {"unreadable": [*self._unreadable.values()]}
             )
         return samples
+
+    def _all_labelled(self) -> Tensor:
+        side = -(-self.crop // UNLABELLED_STRIDE)
+        return torch.zeros(side, side, len(self.classes), dtype=torch.bool)
 
     def _tiles(
         self, tile: np.ndarray, cuts: int, sampler: CropSampler, rng: np.random.Generator

@@ -49,6 +49,7 @@ class Scene:
     pixel_size: PixelSize | None = None
     damage: str = ""  # why its image cannot be opened, if it cannot
     part: str = ""  # its split, if several splits each label other objects in the image
+    unlabelled: tuple[int, ...] = ()  # classes that it may show, though its labels leave them out
 
     @property
     def has_image(self) -> bool:
@@ -67,7 +68,7 @@ class Scene:
         columns = self.quads[kept], self.classes[kept], self.difficult[kept]
         return replace(self, quads=columns[0], classes=columns[1], difficult=columns[2])
 
-    def to_record(self) -> Record:
+    def to_record(self, class_names: tuple[str, ...] = ()) -> Record:
         """Detectron2's form. Each annotation also keeps its ``quad`` and ``difficult``."""
         record: Record = {
             "file_name": str(self.image),
@@ -75,6 +76,10 @@ class Scene:
             "height": self.height,
             "width": self.width,
         }
+        if class_names:
+            record["class_names"] = class_names
+        if self.unlabelled:
+            record["unlabelled_classes"] = self.unlabelled
         if self.pixel_size:
             record["pixel_size"] = self.pixel_size
         if self.labelled:
@@ -103,6 +108,7 @@ class Scene:
             ),
             labelled="annotations" in record,
             pixel_size=record.get("pixel_size"),
+            unlabelled=tuple(record.get("unlabelled_classes", ())),
         )
 
 

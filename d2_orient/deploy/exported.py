@@ -1,7 +1,7 @@
 """An ONNX export as a detector that decodes, tiles and merges as its checkpoint does.
 
 The file has one input, ``image``: float32 ``[B, bands, H, W]`` in the raster's own values, RGB for
-colour. Its metadata has one entry, ``d2_orient``, of JSON: the checkpoint less its tensors, and
+colour. Its metadata has one entry, ``d2_orient``, of JSON: a checkpoint's description, and
 
 ===================  ==========================================================
 ``export_version``   2
@@ -14,6 +14,7 @@ colour. Its metadata has one entry, ``d2_orient``, of JSON: the checkpoint less 
 import base64
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
+from .. import checkpoint
 from ..errors import WeightsError
-from ..extras import require
 from ..modeling import OrientedDetector
 from ..modeling.registry import lookup
+from ..system import hardware
+from ..system.extras import require
 from .runtimes import RUNTIMES
 
 EXPORT_VERSION = 2
@@ -50,7 +53,7 @@ def read_export(path: Path) -> tuple[Any, dict[str, Any]]:
         raise WeightsError(f"{path} has format {contents['export_version']}: upgrade d2_orient")
     if any(tensor.external_data for tensor in model.graph.initializer):
         raise WeightsError(f"{path} keeps its weights in other files, as our exports never do")
-    return model, contents
+    return model, checkpoint.migrated(contents)
 
 
 def _without_centring(model: Any) -> tuple[bytes, np.ndarray]:
@@ -69,32 +72,44 @@ def _without_centring(model: Any) -> tuple[bytes, np.ndarray]:
     return model.SerializeToString(), centre
 
 
-def exported_detector(
-    model: Any, contents: dict[str, Any], cfg: CfgNode, runtime: str
-) -> OrientedDetector:
-    """The detector of `cfg`, with the ONNX `model`, which it alters, in place of its network."""
-    graph, centre = _without_centring(model)
-    session = RUNTIMES[runtime](graph, cfg.ORIENT.PRECISION)
-    family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
-    no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
-    detector = family(**no_parts, **family.settings(cfg)).eval()
-    if "tensors" in contents:
-        stored = safetensors.torch.load(base64.b64decode(contents["tensors"]))
-        detector.load_state_dict(stored)
-    step, mean = contents["multiple"], np.array(contents["pixel_mean"], np.float32)
+class ExportRunner:
+    """Runs an ONNX graph in place of a detector's network."""
 
-    def network(windows: Sequence[np.ndarray]) -> Any:
+    def __init__(self, model: Any, contents: dict[str, Any], runtime: str, precision: str) -> None:
+        """It alters `model`."""
+        graph, self.centre = _without_centring(model)
+        self.session = RUNTIMES[runtime](graph, precision)
+        self.multiple, self.layout = contents["multiple"], contents["layout"]
+        self.padding = np.array(contents["pixel_mean"], np.float32) - self.centre
+
+    def prepared(self, detector: OrientedDetector) -> AbstractContextManager[None]:
+        """PyTorch leaves the cores to the runtime."""
+        return hardware.one_thread()
+
+    def __call__(self, detector: OrientedDetector, windows: Sequence[np.ndarray]) -> Any:
+        """The head's outputs."""
         rows, columns, bands = windows[0].shape
-        height, width = -(-rows // step) * step, -(-columns // step) * step
+        height, width = (-(-side // self.multiple) * self.multiple for side in (rows, columns))
         batch = np.empty((len(windows), bands, height, width), np.float32)
-        batch[:, :, rows:] = batch[..., columns:] = (mean - centre)[:, None, None]
+        batch[:, :, rows:] = batch[..., columns:] = self.padding[:, None, None]
         for slot, window in zip(batch, windows, strict=True):
             for band, plane in enumerate(cv2.split(window)):
                 # A subtraction, which this call makes three times as fast as NumPy on bytes.
                 into = slot[band, :rows, :columns]
-                cv2.addWeighted(plane, 1, plane, 0, -float(centre[band]), into, cv2.CV_32F)
-        tensors = {name: torch.from_numpy(values) for name, values in session(batch).items()}
-        return detector.from_tensors(tensors, contents["layout"], height, width)
+                cv2.addWeighted(plane, 1, plane, 0, -float(self.centre[band]), into, cv2.CV_32F)
+        tensors = {name: torch.from_numpy(values) for name, values in self.session(batch).items()}
+        return detector.from_tensors(tensors, self.layout, height, width)
 
-    detector.runtime, detector.has_weights = network, True
+
+def exported_detector(
+    model: Any, contents: dict[str, Any], cfg: CfgNode, runtime: str
+) -> OrientedDetector:
+    """The detector of `cfg`, with the ONNX `model`, which it alters, in place of its network."""
+    family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
+    no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
+    detector = family(**no_parts, **family.settings(cfg)).eval()
+    if "tensors" in contents:
+        detector.load_state_dict(safetensors.torch.load(base64.b64decode(contents["tensors"])))
+    detector.runner = ExportRunner(model, contents, runtime, cfg.ORIENT.PRECISION)
+    detector.guard.trust()
     return detector

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..extras import require
+from ..system.extras import require
 from .runtimes import RUNTIMES
 
 _LEVELS = 64  # of a weight on either side of 0: more would overflow on CPUs without VNNI

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from detectron2.config import CfgNode
 
 from .. import checkpoint
-from ..errors import ConfigError
-from ..loading import build_config, load_config, parse_overrides
+from ..config import misfit_of, parse_overrides, recipe_of, resolve, user_config
+from ..config.loading import Config
+from ..errors import ConfigError, WeightsError
 from ..modeling import OrientedDetector, build_detector
+from ..modeling.weights import load_trained
 from .exported import exported_detector, read_export
 from .runtimes import RUNTIMES
-
-_UNMEASURED_THRESHOLD = 0.3
 
 
 class LoadedModel(NamedTuple):
@@ -21,34 +21,54 @@ class LoadedModel(NamedTuple):
 
     cfg: CfgNode
     detector: OrientedDetector
-    threshold: float  # the score with the best F1 on validation
+
+    @property
+    def threshold(self) -> float:
+        """Detectron2's ``SCORE_THRESH_TEST`` if it is set, or the best score on validation."""
+        return self.detector.search.least_score or self.cfg.ORIENT.TEST.BEST_THRESHOLD
 
 
 def load_model(
-    path: str | Path, opts: Sequence[Any] = (), runtime: str | None = None
+    path: str | Path,
+    opts: Sequence[Any] = (),
+    runtime: str | None = None,
+    config: Config | None = None,
 ) -> LoadedModel:
     """A ``.onnx`` file is an export, which runs in OpenVINO unless `runtime` says otherwise."""
     path = Path(path).expanduser()
     if path.suffix.lower() == ".onnx":
-        return load_export(path, opts, runtime)
+        return load_export(path, opts, runtime, config)
     if runtime:
         raise ConfigError(f"{runtime} runs exports: make one with `d2-orient export {path}`")
-    contents, cfg = checkpoint.read(path), load_config(None, path, opts)
-    detector = build_detector(cfg).eval()
-    detector.load_state_dict(contents["model"], strict=False)
-    return LoadedModel(cfg, detector, _threshold(contents))
+    stored = checkpoint.read(path)
+    cfg = _config_of(stored, path, opts, config)
+    detector = build_detector(cfg)
+    if not isinstance(detector, OrientedDetector):
+        raise ConfigError(f"{cfg.MODEL.META_ARCHITECTURE} is not one of d2_orient's detectors")
+    load_trained(detector, stored)
+    cfg.defrost()
+    cfg.ORIENT.CLASSES = detector.classes  # a plain checkpoint's may be those of DATASETS.TRAIN
+    cfg.freeze()
+    return LoadedModel(cfg, detector.eval())
 
 
-def load_export(path: Path, opts: Sequence[Any] = (), runtime: str | None = None) -> LoadedModel:
+def load_export(
+    path: Path, opts: Sequence[Any] = (), runtime: str | None = None, config: Config | None = None
+) -> LoadedModel:
     """As `load_model`, for an export of any name."""
     if runtime not in (None, *RUNTIMES):
         raise ConfigError(f"the runtime must be {' or '.join(RUNTIMES)}, not {runtime!r}")
     model, contents = read_export(path)
-    cfg = build_config(contents["config"] | parse_overrides(opts))
-    cfg.MODEL.WEIGHTS = str(path)
-    detector = exported_detector(model, contents, cfg, runtime or "openvino")
-    return LoadedModel(cfg, detector, _threshold(contents))
+    cfg = _config_of(contents, path, opts, config)
+    return LoadedModel(cfg, exported_detector(model, contents, cfg, runtime or "openvino"))
 
 
-def _threshold(contents: dict[str, Any]) -> float:
-    return contents.get("score_threshold") or _UNMEASURED_THRESHOLD
+def _config_of(
+    stored: checkpoint.Checkpoint, path: Path, opts: Sequence[Any], config: Config | None
+) -> CfgNode:
+    overrides = parse_overrides(opts) | {"MODEL.WEIGHTS": str(path)}
+    cfg = user_config(recipe_of(stored, path) if config is None else config, overrides)
+    cfg = resolve(cfg, stored, stock_classes=False)
+    if misfit := misfit_of(cfg, stored):
+        raise WeightsError(misfit)
+    return cfg

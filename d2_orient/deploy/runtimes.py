@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import hardware
-from ..extras import require
+from ..system import hardware
+from ..system.extras import require
 
 Session = Callable[[np.ndarray], dict[str, np.ndarray]]  # takes float32 [B, bands, H, W]
 

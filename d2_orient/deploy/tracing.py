@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OrientError
-from ..extras import require
 from ..modeling import OrientedDetector
+from ..system.extras import require
 from .exported import EXPORT_VERSION, METADATA_KEY
 from .runtimes import RUNTIMES
 
@@ -45,7 +45,7 @@ def _noise(detector: OrientedDetector, batch: int, height: int, width: int) -> T
 
 @torch.no_grad()
 def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any]) -> float:
-    """Export a detector on the CPU, with its checkpoint's plain `contents` as metadata.
+    """Export a detector on the CPU, with a checkpoint's description, `contents`, as metadata.
 
     Returns how far the file is from PyTorch on a second image of another size, and refuses if far.
     """

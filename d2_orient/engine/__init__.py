@@ -1,5 +1,6 @@
 """The training loop and what hangs on it."""
 
+from .starting import training_config
 from .trainer import Trainer
 
-__all__ = ["Trainer"]
+__all__ = ["Trainer", "training_config"]

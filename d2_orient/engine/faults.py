@@ -44,7 +44,7 @@ class BadSteps:
 
     def __init__(self, model: nn.Module) -> None:
         norms = (m for m in model.modules() if getattr(m, "track_running_stats", False))
-        self._live = [buffer for m in norms for buffer in m.buffers() if buffer.is_floating_point()]
+        self._live = [buffer for m in norms for buffer in m.buffers()]
         self._saved = [torch.empty_like(buffer) for buffer in self._live]
         self.in_a_row = 0
 

@@ -1,4 +1,4 @@
-"""What happens between training steps: timing, progress and logs."""
+"""What happens between training steps: timing, saving, validation, progress and logs."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from rich.progress import BarColumn, Progress, TextColumn
@@ -82,6 +82,36 @@ class Clock(HookBase):
             self.trainer.max_iter = done + comm.all_gather(max(0, steps))[0]
 
 
+class Saver(HookBase):
+    """Saves a numbered checkpoint every `period` steps."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def after_step(self) -> None:
+        """Save, if it is due."""
+        if _is_due(self.trainer, self.period):
+            self.trainer.save()
+
+
+class Validator(HookBase):
+    """Scores on validation every `period` steps."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def after_step(self) -> None:
+        """Score, if it is due."""
+        if self.trainer.data.validation and _is_due(self.trainer, self.period):
+            self.trainer.validate()
+
+
+def _is_due(trainer: TrainerBase, period: int) -> bool:
+    """The trainer itself saves and scores after the last step."""
+    done = trainer.iter + 1
+    return period > 0 and done % period == 0 and done < trainer.max_iter
+
+
 class Reporter(HookBase):
     """Shows progress with the time left, and writes ``metrics.json`` and TensorBoard's events."""
 
@@ -106,7 +136,7 @@ class Reporter(HookBase):
     def after_step(self) -> None:
         """Write whatever is due."""
         done, total, now = self.trainer.iter + 1, self.trainer.max_iter, self.clock.elapsed
-        if done % _WRITE_PERIOD == 0 or done == total:
+        if done % _WRITE_PERIOD == 0 or done == total or self._just_scored:
             self.write()
         if done - self.trainer.start_iter == _ESTIMATE_STEP and done < total:
             minutes = math.ceil((now + self._seconds_left(done, total)) / 60)
@@ -130,10 +160,18 @@ class Reporter(HookBase):
             writer.write()
 
     def after_train(self) -> None:
-        """Close all."""
+        """Write the final scores, and close all."""
+        if self._just_scored:
+            self.write()
         self._bar.stop()
         for writer in self._writers:
             writer.close()
+
+    @property
+    def _just_scored(self) -> bool:
+        """Scores are stored under the number of steps done, and a step's losses under one less."""
+        steps = (step for _, step in self.trainer.storage.latest().values())
+        return self.trainer.steps_done in steps
 
     def _seconds_left(self, done: int, total: int) -> float:
         return (total - done + self.clock.extra_steps) * self.clock.pace

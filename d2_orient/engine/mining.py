@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.engine import HookBase
 from detectron2.structures import Instances
 from detectron2.utils import comm
 
 from ..data.records import Scene
 from ..data.sampling import CropSampler, Outlines, evened
-from ..evaluation.scoring import NOTHING, Found, Objects, best_truths
+from ..evaluation.scoring import NOTHING, ObjectTable, PolygonDetections, best_truths
 from ..modeling import OrientedDetector
 from .scoring import cost_in_steps, predictions
 
@@ -25,24 +26,28 @@ _SHARPNESS = 2  # a false alarm is shown in proportion to this power of its scor
 _KEPT = 10_000  # draws from one round's false alarms
 
 
-class FalseAlarmMiner:
+class FalseAlarmMiner(HookBase):
     """Searches some of the training scenes a few times in a run, and tells the sampler."""
 
-    def __init__(self, cfg: CfgNode, model: OrientedDetector, sampler: CropSampler) -> None:
-        self.cfg, self.model, self.sampler = cfg, model, sampler
+    def __init__(self, cfg: CfgNode, sampler: CropSampler) -> None:
+        self.cfg, self.sampler = cfg, sampler
         self.rounds = 0 if sampler.mined else len(_ROUNDS)  # that are done
         self._found = Outlines(np.zeros(0, int), np.zeros((0, 4, 2)), np.zeros(0))
-        self._costs = np.array([cost_in_steps(cfg, model, [scene]) for scene in sampler.scenes])
+        self._costs = np.array(cost_in_steps(cfg, sampler.scenes))
 
-    def due(self, step: int, steps: int) -> bool:
-        """Whether to `mine` before this step."""
-        return step >= _FEWEST_STEPS and self._rounds_by(step, steps) > self.rounds
+    def before_step(self) -> None:
+        """Mine, if a round is due."""
+        step, steps = self.trainer.iter, self.trainer.max_iter
+        if step >= _FEWEST_STEPS and self._rounds_by(step, steps) > self.rounds:
+            self.trainer.restart_loader()  # its processes hold a copy of the sampler
+            with self.trainer.predicting() as model:
+                self.mine(model, step, steps)
 
     def steps_to_come(self, steps: int) -> float:
         """How many steps' time the remaining rounds will take, in a run of this length."""
         return (len(_ROUNDS) - self.rounds) * min(_BUDGET * steps, self._costs.sum())
 
-    def mine(self, step: int, steps: int) -> None:
+    def mine(self, model: OrientedDetector, step: int, steps: int) -> None:
         """Search as many scenes as the budget allows. Earlier finds in the others stay."""
         order = np.random.default_rng(self.cfg.SEED).permutation(len(self._costs))
         order = order[self._costs[order] <= _BUDGET * steps]
@@ -51,8 +56,8 @@ class FalseAlarmMiner:
         scenes = [self.sampler.scenes[position] for position in searched]
         positions = dict(zip(map(id, scenes), searched, strict=True))
         share = {
-            positions[id(scene)]: _false_alarms(scene, Found.of(instances))
-            for scene, instances in predictions(self.cfg, self.model, scenes)
+            positions[id(scene)]: _false_alarms(scene, PolygonDetections.of(instances))
+            for scene, instances in predictions(self.cfg, model, scenes)
             if isinstance(instances, Instances)  # training names a damaged image itself
         }
         found = dict(sorted(item for part in comm.all_gather(share) for item in part.items()))
@@ -82,14 +87,15 @@ class FalseAlarmMiner:
         return sum(step >= share * steps for share in _ROUNDS)
 
 
-def _false_alarms(scene: Scene, found: Found) -> Found:
-    overlaps, _ = best_truths(Objects.of([found]), Objects.of([scene]))
+def _false_alarms(scene: Scene, found: PolygonDetections) -> PolygonDetections:
+    found = found.labelled_in(scene)
+    overlaps, _ = best_truths(ObjectTable.of([found]), ObjectTable.of([scene]))
     return found.take(overlaps < 0.5)
 
 
-def _drawn(found: dict[int, Found], scenes: int, rng: np.random.Generator) -> Outlines:
+def _drawn(found: dict[int, PolygonDetections], scenes: int, rng: np.random.Generator) -> Outlines:
     """Confident ones are favoured, but no scene or class may take over. The weights sum to 1."""
-    parts: Sequence[Found] = [NOTHING, *found.values()]
+    parts: Sequence[PolygonDetections] = [NOTHING, *found.values()]
     quads, scores, classes = map(np.concatenate, zip(*parts, strict=True))
     owners = np.repeat([*found], [len(part.scores) for part in found.values()]).astype(int)
     if not len(owners):

@@ -5,13 +5,17 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
 
-from ..data.catalog import classes_of_all, register_scenes, scenes_of
+from ..config import chosen_keys
+from ..data.catalog import classes_of, model_classes, register_dataset, register_part, scenes_of
 from ..data.leaks import leaks
 from ..data.records import Problem, Scene
+from ..data.selection import ClassSelection
 from ..data.splits import hold_out, labelled_scenes
 from ..data.summary import boxes_of, log_problems
 from ..errors import DataError
@@ -22,11 +26,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class DataPlan:
-    """The data of a run. Validation and test sets are names in ``DatasetCatalog``."""
+    """The data of a run. Sets are names in ``DatasetCatalog``."""
 
     classes: tuple[str, ...]
     train: list[Scene]
-    validation: str | None
+    training_sets: list[str]  # without any images that are held out
+    validation: list[str]
     tests: list[str]
     unreadable: UnreadableImages
     leaks: list[Problem] = field(default_factory=list)  # scored images that training sees
@@ -34,7 +39,7 @@ class DataPlan:
     @property
     def scored(self) -> list[str]:
         """The sets to score the final weights on."""
-        return [*filter(None, [self.validation]), *self.tests]
+        return [*self.validation, *self.tests]
 
     @property
     def fingerprint(self) -> str:
@@ -47,18 +52,50 @@ class DataPlan:
         return digest.hexdigest()
 
 
-def labelled_tests(cfg: CfgNode, classes: tuple[str, ...]) -> list[str]:
+def use_folders(cfg: CfgNode) -> None:
+    """Register the folders in ``ORIENT.DATA``. Their splits fill ``DATASETS``, unless it is set."""
+    keys, chosen = cfg.ORIENT.DATA, chosen_keys(cfg)
+    folders = [Path(path).expanduser() for path in (keys.PATH, *keys.MORE_PATHS) if path]
+    splits: dict[str, list[str]] = {"TRAIN": [], "TEST": []}
+    for name, folder in _named(folders).items():
+        present = register_dataset(name, folder, level=keys.LEVEL, class_field=keys.CLASS_FIELD)
+        splits["TRAIN"] += [s for s in (f"{name}_train", f"{name}_trainval") if s in present][:1]
+        splits["TEST"] += [s for s in (f"{name}_val", f"{name}_test") if s in present]
+    for key, names in splits.items() if folders else ():
+        if f"DATASETS.{key}" not in chosen:
+            cfg.DATASETS[key] = tuple(names)
+    known = [name for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST) if name in DatasetCatalog]
+    if known:  # a misspelled class is refused
+        ClassSelection.from_config(cfg).selected(c for name in known for c in classes_of(name))
+
+
+def _named(folders: Sequence[Path]) -> dict[str, Path]:
+    """Each folder once, under its name and, where names repeat, a number."""
+    named: dict[str, Path] = {}
+    for folder in {folder.resolve(): None for folder in folders}:
+        name = re.sub(r"\W+", "_", folder.name) or "data"
+        while name in named:
+            name += f"_{len(named) + 1}"
+        named[name] = folder
+    return named
+
+
+def labelled_tests(cfg: CfgNode, classes: Sequence[str]) -> list[str]:
     """The names in ``DATASETS.TEST`` that have labels. Objects of other classes are refused."""
-    return [name for name in cfg.DATASETS.TEST if labelled_scenes([name], classes)]
+    selection = ClassSelection.from_config(cfg)
+    return [name for name in cfg.DATASETS.TEST if labelled_scenes([name], classes, selection)]
 
 
-def plan_data(cfg: CfgNode) -> DataPlan:
-    """Validation is the first test set named ``*_val``, or else a hold-out of the training set."""
-    names = cfg.DATASETS.TRAIN
-    if not names:
+def training_scenes(cfg: CfgNode) -> list[Scene]:
+    """Those of ``DATASETS.TRAIN``, with the model's class numbers. Some may be damaged."""
+    if not cfg.DATASETS.TRAIN:
         raise DataError("nothing to train on: give --data, or set DATASETS.TRAIN")
-    classes = tuple(cfg.ORIENT.CLASSES or classes_of_all(names))
-    train = labelled_scenes(names, classes)
+    return labelled_scenes(cfg.DATASETS.TRAIN, model_classes(cfg), ClassSelection.from_config(cfg))
+
+
+def plan_data(cfg: CfgNode, holding_out: bool = True) -> DataPlan:
+    """Validation is on the test sets named ``*_val``, or else on a hold-out from training."""
+    train, names, classes = training_scenes(cfg), list(cfg.DATASETS.TRAIN), model_classes(cfg)
     unreadable = UnreadableImages(len(train), cfg.ORIENT.DATA.UNREADABLE)
     unreadable.note(scene.damage for scene in train if scene.damage)
     train = [scene for scene in train if not scene.damage]
@@ -67,28 +104,36 @@ def plan_data(cfg: CfgNode) -> DataPlan:
         logger.warning(
             "%s has no labels (%d images), so it is not scored", name, len(scenes_of(name))
         )
-    validation = next((name for name in tests if name.endswith("_val")), None)
-    if validation is None:
+    validation = [name for name in tests if name.endswith("_val")]
+    tests = [name for name in tests if name not in validation]
+    if holding_out and not validation:
         train, held = hold_out(train, cfg.ORIENT.DATA.HOLD_OUT)
-        if held:
-            validation = f"{names[0]}_holdout"
-            register_scenes(validation, held, classes)
-            logger.info(
-                "No val split: %d training images are held out as %s", len(held), validation
-            )
+        names, validation = _register_hold_out(names, {scene.image for scene in held})
     seen = _learnable_classes(train)
     if not seen:
         raise DataError(
-            f"{' and '.join(names)}: no labelled object to train on. Those that are held out, "
-            "under 1 px wide, outside their image or have a 'difficult' of 2 do not count"
+            f"{' and '.join(cfg.DATASETS.TRAIN)}: no labelled object to train on. Those that are "
+            "held out, under 1 px wide, outside their image or have a 'difficult' of 2 do not count"
         )
     if unseen := [name for index, name in enumerate(classes) if index not in seen]:
         logger.warning("No training objects of: %s", ", ".join(unseen))
-    tests = [name for name in tests if name != validation]
-    plan = DataPlan(classes, train, validation, tests, unreadable)
+    plan = DataPlan(classes, train, names, validation, tests, unreadable)
     plan.leaks = [leak for name in plan.scored for leak in leaks(train, scenes_of(name), name)]
     log_problems(plan.leaks)
     return plan
+
+
+def _register_hold_out(names: list[str], held: set[Path]) -> tuple[list[str], list[str]]:
+    """The sets to train on, and those to validate on."""
+    kept, validation = [], []
+    for name in names:
+        if count := sum(scene.image in held for scene in scenes_of(name)):
+            register_part(f"{name}_holdout", name, held.__contains__)
+            register_part(f"{name}_kept", name, lambda image: image not in held)
+            validation.append(f"{name}_holdout")
+            logger.info("No val split: %d training images are held out as %s_holdout", count, name)
+        kept.append(f"{name}_kept" if count else name)
+    return kept, validation
 
 
 def _learnable_classes(scenes: Sequence[Scene]) -> set[int]:

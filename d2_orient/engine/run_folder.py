@@ -37,6 +37,10 @@ class RunFolder:
         """Where the checkpoint ``model_<name>.pth`` goes."""
         return self.path / f"model_{name}.pth"
 
+    def resumes_from(self, path: Path) -> bool:
+        """Whether a checkpoint of this name is one that a run may be resumed from."""
+        return re.fullmatch(r"model_(final|\d+)", path.stem) is not None
+
     def _periodic(self) -> list[Path]:
         numbered = (p for p in self.path.glob("model_*.pth") if p.stem[6:].isdecimal())
         return sorted(numbered, key=lambda path: int(path.stem[6:]))
@@ -46,7 +50,7 @@ class RunFolder:
         steps: dict[Path, float] = {path: int(path.stem[6:]) for path in self._periodic()}
         if (final := self.checkpoint("final")).is_file():
             try:
-                steps[final] = checkpoint.read(final, lazily=True)["iteration"] + 0.5
+                steps[final] = checkpoint.read(final, lazily=True).get("iteration", math.inf) + 0.5
             except WeightsError:
                 steps[final] = math.inf
         return sorted(steps, key=steps.__getitem__, reverse=True)
@@ -130,4 +134,6 @@ class RunFolder:
             write_output(self._config, f"# {BLANK_SEAL}\n{yaml.safe_dump(contents)}".encode())
         elif not self._config_kept:
             self._config_kept = True
-            logger.warning("%s was edited, so it stays. Checkpoints hold the config", self._config)
+            logger.warning(
+                "%s was edited, so it stays. Checkpoints describe the model", self._config
+            )

@@ -3,24 +3,28 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.structures import Instances
 from detectron2.utils import comm
 from rich import get_console
 from rich.progress import track
+from torch import nn
 
 from ..data.catalog import scenes_of
+from ..data.loaders import WholeImages
+from ..data.mapper import Sample
 from ..data.rasters import Bands, View, open_raster
 from ..data.records import Scene
 from ..errors import DataError, ImageError
 from ..evaluation import RotatedDetectionEvaluator, task1
-from ..evaluation.scoring import Found
+from ..evaluation.scoring import PolygonDetections
 from ..modeling import OrientedDetector
-from ..prefetch import ahead
-from .searching import searched
+from ..system.prefetch import prefetch
+from ..tiling import Search
+from .detecting import detect_scenes
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +32,6 @@ Result = dict[str, dict[str, float]]  # "bbox" -> metric -> percent
 Results = dict[str, Result]  # by data set
 
 _PRICE_OF_A_PIXEL = 0.25  # in scoring, as a share of its price in training
-
-
-class Scored(NamedTuple):
-    """What scoring gives the main process."""
-
-    result: Result
-    threshold: float | None  # the score with the best F1
 
 
 def predictions(
@@ -49,14 +46,14 @@ def predictions(
         except ImageError as error:
             return error
 
-    views = ahead(opened, share, max(1, cfg.DATALOADER.NUM_WORKERS))
+    views = prefetch(opened, share, max(1, cfg.DATALOADER.NUM_WORKERS))
     quiet = not (comm.is_main_process() and get_console().is_terminal)
     was_training, was_tuning = model.training, torch.backends.cudnn.benchmark
     torch.backends.cudnn.benchmark = False  # tuning for each size of scene costs more than it saves
     model.eval()
     try:
         shown = track(share, "Scoring", transient=True, disable=quiet)
-        for scene, result in zip(shown, searched(model, views), strict=True):
+        for scene, result in zip(shown, detect_scenes(model, views), strict=True):
             if isinstance(result, DataError) and not isinstance(result, ImageError):
                 raise result
             yield scene, result
@@ -65,16 +62,24 @@ def predictions(
         torch.backends.cudnn.benchmark = was_tuning
 
 
-def score_model(cfg: CfgNode, model: OrientedDetector, name: str, save: bool = False) -> Scored:
-    """Score `model` on a data set. `save` writes scores and a report under ``OUTPUT_DIR``."""
-    folder = Path(cfg.OUTPUT_DIR, "inference", name) if save else None
-    evaluator = RotatedDetectionEvaluator(name, folder, model.classes)
-    for scene, instances in predictions(cfg, model, evaluator.scenes):
+def score_model(
+    model: nn.Module, loader: Iterable[list[Sample]], evaluator: DatasetEvaluator
+) -> Result:
+    """Detectron2's ``inference_on_dataset``. With only our own parts, scenes are read by window."""
+    if not (
+        isinstance(model, OrientedDetector)
+        and isinstance(loader, WholeImages)
+        and isinstance(evaluator, RotatedDetectionEvaluator)
+    ):
+        return inference_on_dataset(model, loader, evaluator)
+    evaluator.reset()
+    for scene, instances in predictions(loader.cfg, model, evaluator.scenes):
         if isinstance(instances, ImageError):
             evaluator.unreadable.append(str(instances))
         else:
-            evaluator.process([{"file_name": scene.image}], [{"instances": instances}])
-    return Scored(evaluator.evaluate(), evaluator.best_threshold)
+            sample = {"file_name": str(scene.image), "image_id": scene.name}
+            evaluator.process([sample], [{"instances": instances, "class_names": model.classes}])
+    return evaluator.evaluate()
 
 
 def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
@@ -85,7 +90,7 @@ def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
     for scene, instances in predictions(cfg, model, scenes):
         if isinstance(instances, ImageError):
             raise instances
-        share[scene.name] = Found.of(instances)
+        share[scene.name] = PolygonDetections.of(instances)
     shares = comm.gather(share)
     if comm.is_main_process():
         path = Path(cfg.OUTPUT_DIR, "inference", name, "Task1.zip")
@@ -96,12 +101,14 @@ def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:
         )
 
 
-def cost_in_steps(cfg: CfgNode, model: OrientedDetector, scenes: Iterable[Scene]) -> float:
-    """About how many training steps take as long as searching these scenes."""
-    pixels = sum(
-        len(windows) * windows[0].x1 * windows[0].y1 * len(model.search.symmetries)
-        for scene in scenes
-        if scene.labelled and scene.has_image
-        for *_, windows in model.search.passes(scene.height, scene.width, scene.pixel_size)
-    )
-    return _PRICE_OF_A_PIXEL * pixels / (cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2)
+def cost_in_steps(cfg: CfgNode, scenes: Iterable[Scene]) -> list[float]:
+    """About how many training steps take as long as searching each of these scenes."""
+    search = Search.from_config(cfg)
+    step = cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2
+
+    def pixels(scene: Scene) -> int:
+        passes = search.passes(scene.height, scene.width, scene.pixel_size)
+        return sum(len(windows) * windows[0].x1 * windows[0].y1 for *_, windows in passes)
+
+    price = _PRICE_OF_A_PIXEL * len(search.symmetries) / step
+    return [price * pixels(s) if s.labelled and s.has_image else 0.0 for s in scenes]

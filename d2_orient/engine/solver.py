@@ -1,9 +1,9 @@
-"""The optimiser, the learning-rate schedule and the weight average."""
+"""The optimiser, gradient clipping and the weight average."""
 
 import copy
-import math
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,41 +11,61 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .. import hardware
-from ..modeling import OrientedDetector
 from ..modeling.trunk import TimmTrunk
 from ..modeling.vit import WindowedViT
+from ..system import hardware
 from .muon import Muon, hidden_kernels
 
 
-def build_optimizers(cfg: CfgNode, model: nn.Module) -> list[Optimizer]:
-    """Optimisers that share the parameters out. Biases and norms take ``WEIGHT_DECAY_NORM``."""
+class JoinedOptimizer(Optimizer):
+    """Several optimisers as one, for schedulers and checkpoints."""
+
+    def __init__(self, *parts: Optimizer) -> None:
+        super().__init__([group for part in parts for group in part.param_groups], {})
+        self.parts = parts
+
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Each part updates its own groups."""
+        groups = iter(self.param_groups)
+        for part in self.parts:  # loading a state dict replaces both the state and the groups
+            part.state = self.state
+            part.param_groups = list(itertools.islice(groups, len(part.param_groups)))
+            part.step()
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
+    """Norms take ``WEIGHT_DECAY_NORM``, and so do biases unless ``WEIGHT_DECAY_BIAS`` is set."""
     solver, name = cfg.SOLVER, cfg.ORIENT.SOLVER.OPTIMIZER
     kernels = hidden_kernels(model) if name == "muon" else []
     scales, taken = _rate_scales(cfg, model), set(kernels)
+    biases = {parameter for key, parameter in model.named_parameters() if key.endswith(".bias")}
 
     def grouped(parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
         alike = defaultdict(list)
         for parameter in parameters:
             decay = solver.WEIGHT_DECAY if parameter.ndim > 1 else solver.WEIGHT_DECAY_NORM
-            alike[decay, scales.get(parameter, 1.0)].append(parameter)
+            scale = scales.get(parameter, 1.0)
+            if parameter in biases:
+                decay = decay if solver.WEIGHT_DECAY_BIAS is None else solver.WEIGHT_DECAY_BIAS
+                scale *= solver.BIAS_LR_FACTOR
+            alike[decay, scale].append(parameter)
         return [
-            {"params": members, "weight_decay": decay, "rate_scale": scale}
+            {"params": members, "weight_decay": decay, "lr": solver.BASE_LR * scale}
             for (decay, scale), members in alike.items()
         ]
 
     groups = grouped(p for p in model.parameters() if p.requires_grad and p not in taken)
     rate, momentum = solver.BASE_LR, solver.MOMENTUM
     if name == "sgd":
-        return [torch.optim.SGD(groups, rate, momentum, nesterov=solver.NESTEROV, fused=True)]
-    if name == "adamw":
-        return [torch.optim.AdamW(groups, rate, betas=(momentum, 0.999), fused=True)]
-    bf16 = hardware.uses_bf16(next(model.parameters()).device, cfg.ORIENT.PRECISION)
+        return torch.optim.SGD(groups, rate, momentum, nesterov=solver.NESTEROV, fused=True)
+    betas = momentum, 0.99 if name == "muon" else 0.999
+    adamw = torch.optim.AdamW(groups, rate, betas=betas, fused=True)
+    if not kernels:
+        return adamw
+    bf16 = hardware.uses_bf16(kernels[0].device, cfg.ORIENT.PRECISION)
     dtype = torch.bfloat16 if bf16 else torch.float32
-    return [
-        torch.optim.AdamW(groups, rate, betas=(momentum, 0.99), fused=True),
-        Muon(grouped(kernels), rate, momentum, solver.WEIGHT_DECAY, dtype),
-    ]
+    muon = Muon(grouped(kernels), rate, momentum, solver.WEIGHT_DECAY, dtype)
+    return JoinedOptimizer(adamw, muon)
 
 
 def _rate_scales(cfg: CfgNode, model: nn.Module) -> dict[Tensor, float]:
@@ -59,24 +79,25 @@ def _rate_scales(cfg: CfgNode, model: nn.Module) -> dict[Tensor, float]:
     return {}
 
 
-def rate_factor(step: int, steps: int, keys: CfgNode) -> float:
-    """The share of the base rate at `step`, for the ``ORIENT.SOLVER`` node `keys`."""
-    progress = step / steps
-    if keys.DECAY == "cosine":
-        decay = keys.FINAL_LR + (1 - keys.FINAL_LR) * (1 + math.cos(math.pi * progress)) / 2
-    elif keys.DECAY == "exponential":
-        decay = keys.FINAL_LR**progress
+def clip_gradients(cfg: CfgNode, parameters: Sequence[Tensor]) -> Tensor:
+    """By ``SOLVER.CLIP_GRADIENTS`` if it is enabled. Returns their norm before clipping."""
+    keys = cfg.SOLVER.CLIP_GRADIENTS
+    if not keys.ENABLED:
+        return nn.utils.clip_grad_norm_(parameters, cfg.ORIENT.SOLVER.CLIP_NORM, foreach=True)
+    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    if keys.CLIP_TYPE == "value":
+        nn.utils.clip_grad_value_(parameters, keys.CLIP_VALUE)
     else:
-        decay = 0.1 ** ((progress >= 2 / 3) + (progress >= 11 / 12))
-    return decay * min(1, (step + 1) / max(1, keys.WARMUP * steps))
+        for part in [parameters] if keys.CLIP_TYPE == "full_model" else parameters:
+            nn.utils.clip_grad_norm_(part, keys.CLIP_VALUE, keys.NORM_TYPE)
+    return norm
 
 
 class WeightAverage:
     """A copy of a model that trails it: a mean over about the last `share` of the steps so far."""
 
-    def __init__(self, model: OrientedDetector, share: float) -> None:
+    def __init__(self, model: nn.Module, share: float) -> None:
         self.model = copy.deepcopy(model).requires_grad_(False)
-        self.model.has_weights = True
         self.share = share
         self._own, self._followed = _floats(self.model), _floats(model)
 

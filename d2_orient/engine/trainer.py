@@ -3,38 +3,45 @@
 import contextlib
 import logging
 import math
-import secrets
+import statistics
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase
+from detectron2.engine import HookBase, TrainerBase
+from detectron2.engine import hooks as stock_hooks
+from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import checkpoint, hardware
+from .. import checkpoint
+from ..config import recipe_values, run_settings, with_values
 from ..data.catalog import scenes_of
 from ..data.loaders import TrainingWindows
-from ..data.mapper import RotatedDatasetMapper, Sample
+from ..data.mapper import Sample
 from ..data.rasters import Bands, DecodedImages
 from ..data.summary import log_problems
-from ..errors import ConfigError, OrientError, Stopped
-from ..modeling import OrientedDetector, build_detector
+from ..errors import ConfigError, DataError, OrientError, Stopped
+from ..evaluation import RotatedDetectionEvaluator
+from ..modeling import OrientedDetector
+from ..system import hardware
+from ..system.logs import logging_to
+from .builders import Builders
+from .checkpointer import RunCheckpointer
 from .faults import BadSteps, StopRequests
-from .hooks import Clock, Reporter
+from .hooks import Clock, Reporter, Saver, Validator
 from .mining import FalseAlarmMiner
-from .plan import labelled_tests, plan_data
 from .run_folder import RunFolder
-from .scoring import Results, cost_in_steps, score_model
-from .solver import WeightAverage, build_optimizers, rate_factor
-from .starting import starting_model, verify_resumable
+from .schedule import RateSchedule, advance
+from .scoring import Results, cost_in_steps
+from .solver import WeightAverage, clip_gradients
+from .starting import load_first_weights, plan_run
 
 logger = logging.getLogger(__name__)
 
@@ -45,60 +52,70 @@ _LESS_MEMORY = (
 )
 
 
-class Trainer(TrainerBase):
+class Trainer(Builders, TrainerBase):
     """Trains the model of a config: ``Trainer(cfg).train()``.
 
-    Detectron2's hooks can be added with ``register_hooks``. `cfg` is left as it is; ``self.cfg``
-    is the completed copy that goes into ``config.yaml`` and the checkpoints.
+    It extends as ``DefaultTrainer`` does, through its ``build_*`` methods and ``register_hooks``.
+    `cfg` is left as it is; ``self.cfg`` is the completed copy that goes into ``config.yaml``.
     """
 
     def __init__(self, cfg: CfgNode, started: float | None = None) -> None:
         """`started` is the ``time.monotonic`` from which ``ORIENT.SOLVER.MINUTES`` counts."""
         super().__init__()
         started = time.monotonic() if started is None else started
-        self.cfg = cfg = cfg.clone()
-        cfg.defrost()
         self.folder = RunFolder(cfg.OUTPUT_DIR)
-        if cfg.SOLVER.IMS_PER_BATCH % (comm.get_world_size() * cfg.ORIENT.SOLVER.ACCUMULATE):
+        with logging_to():
+            self._last = self.folder.last_checkpoint()  # if there is one, it is resumed or refused
+        with logging_to(None if self._last else self.folder.path):
+            self.cfg, self.data = plan_run(cfg, self._last)
+            self._build_parts()
+        self.max_iter, self.steps_done = self.cfg.SOLVER.MAX_ITER, 0
+        self.best = -math.inf  # the AP50 on validation
+        self.threshold: float | None = None  # the score with the best F1 there
+        self.checkpointer = RunCheckpointer(self)
+        self.stops, self._bad_steps = StopRequests(), BadSteps(self.model)
+        self._batches: Iterator[list[Sample]] | None = None
+        scored = (scene for name in self.data.scored for scene in scenes_of(name))
+        closing = sum(cost_in_steps(self.cfg, scored))
+        self.clock = Clock(started, self.cfg.ORIENT.SOLVER.MINUTES, closing)
+        self.register_hooks(self.build_hooks())
+
+    def _build_parts(self) -> None:
+        cfg, world = self.cfg, comm.get_world_size()
+        if cfg.SOLVER.IMS_PER_BATCH % (world * cfg.ORIENT.SOLVER.ACCUMULATE):
             raise ConfigError(
                 "SOLVER.IMS_PER_BATCH must be a multiple of the number of processes times "
                 "ORIENT.SOLVER.ACCUMULATE"
             )
-        self.data = plan_data(cfg)
-        if cfg.SEED < 0:
-            cfg.SEED = comm.all_gather(secrets.randbelow(2**31))[0]
         seed_all_rng(cfg.SEED)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-
-        self._last = self.folder.last_checkpoint()  # if there is one, it is resumed or refused
-        self.model = starting_model(cfg, self.data, self._last)
-        self._stepped: nn.Module = self.model
-        if comm.get_world_size() > 1:
-            devices = [torch.cuda.current_device()] if self.model.device.type == "cuda" else None
-            self._stepped = DistributedDataParallel(self.model, devices, broadcast_buffers=False)
-        self.optimizers = build_optimizers(cfg, self.model)
+        hardware.keep_freed_memory()
+        weights = str(self._last or cfg.MODEL.WEIGHTS)
+        self.model = self.build_model(with_values(cfg, {"MODEL.WEIGHTS": weights}))
+        load_first_weights(self.model, "" if self._last else weights)
+        self._stepped = _distributed(cfg, self.model) if world > 1 else self.model
+        self.optimizer = self.build_optimizer(cfg, self.model)
+        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         share = cfg.ORIENT.SOLVER.AVERAGE
         self.average = WeightAverage(self.model, share) if share else None
+        self.data_loader = self.build_train_loader(self._config_for(TRAIN=self.data.training_sets))
+        if isinstance(self.data_loader, TrainingWindows):
+            images = DecodedImages(self.folder.decoded_images, Bands.from_config(cfg))
+            self.data_loader.mapper.images = images
 
-        images = DecodedImages(self.folder.decoded_images, Bands.from_config(cfg))
-        mapper = RotatedDatasetMapper(cfg, True, scenes=self.data.train, images=images)
-        self.windows = TrainingWindows(
-            mapper, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, cfg.DATALOADER.NUM_WORKERS
-        )
-        self.max_iter = cfg.SOLVER.MAX_ITER
-        self.best = -math.inf
-        self.miner = FalseAlarmMiner(cfg, self.predicting_model, mapper.sampler)
-        scored = (scene for name in self.data.scored for scene in scenes_of(name))
-        closing = cost_in_steps(cfg, self.model, scored)
-        self.clock = Clock(started, cfg.ORIENT.SOLVER.MINUTES, closing, self.miner.steps_to_come)
-        self.reporter = Reporter(self.folder.path, self.clock) if comm.is_main_process() else None
-        self.register_hooks([self.clock, self.reporter])
-        self._batches = self.windows.starting_at(0)
-        self._bad_steps, self._stops = BadSteps(self.model), StopRequests()
-        self._threshold: float | None = None
+    def build_hooks(self) -> list[HookBase]:
+        """The hooks that every run has, in the order in which they are called."""
+        cfg, loader, hooks = self.cfg, self.data_loader, list[HookBase]()
+        if isinstance(loader, TrainingWindows) and isinstance(self.model, OrientedDetector):
+            hooks.append(miner := FalseAlarmMiner(cfg, loader.mapper.sampler))
+            self.clock.mining_steps = miner.steps_to_come
+        hooks += self.clock, Saver(cfg.SOLVER.CHECKPOINT_PERIOD), Validator(cfg.TEST.EVAL_PERIOD)
+        if comm.is_main_process():
+            hooks.append(Reporter(self.folder.path, self.clock))
+        return hooks
 
     @property
-    def predicting_model(self) -> OrientedDetector:
+    def predicting_model(self) -> nn.Module:
         """The model that is scored and saved: the weight average, if there is one."""
         return self.average.model if self.average else self.model
 
@@ -113,24 +130,57 @@ class Trainer(TrainerBase):
         if path is None:
             return
         stored = checkpoint.read(path)
-        verify_resumable(stored, path, self.cfg, self.data)
-        state = stored["trainer"]
-        self.model.load_state_dict(state["model"] or stored["model"])
-        self.predicting_model.load_state_dict(stored["model"])
-        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
+        if stored["trainer"].get("data", self.data.fingerprint) != self.data.fingerprint:
+            raise DataError(
+                f"cannot resume: {path} was trained on other images or labels. To fine-tune it on "
+                "these, make it MODEL.WEIGHTS and choose a new OUTPUT_DIR"
+            )
+        for model in self.model, self.predicting_model:
+            model.load_state_dict(stored["model"])
+        self.load_state_dict({"iteration": stored["iteration"]} | stored["trainer"])
+        for key, part in self.checkpointer.checkpointables.items():
+            if key in stored:
+                part.load_state_dict(stored[key])
+        self.threshold = stored.get("score_threshold")
+        with logging_to(self.folder.path):
+            logger.info("Resuming after step %d, from %s", self.start_iter, path)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming needs, besides the weights that predict."""
+        return super().state_dict() | {
+            "iteration": self.steps_done - 1,
+            "model": dict(self.model.state_dict()) if self.average else None,
+            "optimizer": self.optimizer.state_dict(),
+            "settings": run_settings(self.cfg),
+            "best": self.best,
+            "seconds": self.clock.elapsed,
+            "max_iter": self.max_iter,
+            "data": self.data.fingerprint,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The reverse of `state_dict`, for a new trainer. The rates follow today's config."""
+        self.start_iter = self.steps_done = state["iteration"] + 1
         self.best = max(state["best"], self.folder.best_score())
-        self._threshold = stored.get("score_threshold")
-        self.start_iter = stored["iteration"] + 1
-        self.cfg.SEED = self.windows.seed = stored["config"]["SEED"]
-        if "mining" in state:
-            self.miner.load_state_dict(state["mining"])
-        self._batches = self.windows.starting_at(self.start_iter)
         self.clock.started -= state["seconds"]
         if self.clock.minutes:
-            longer = self.clock.minutes > stored["config"]["ORIENT.SOLVER.MINUTES"]
+            longer = self.clock.minutes > state["settings"]["ORIENT.SOLVER.MINUTES"]
             self.max_iter = max(state["max_iter"], self.start_iter + longer)
-        logger.info("Resuming after step %d, from %s", self.start_iter, path)
+        if state["model"]:
+            self.model.load_state_dict(state["model"])
+        self._tell_schedule_the_length()
+        advance(self.scheduler, self.start_iter)
+        groups = self.optimizer.param_groups
+        rates = [
+            {key: group[key] for key in group.keys() & {"lr", "initial_lr"}} for group in groups
+        ]
+        try:
+            self.optimizer.load_state_dict(state["optimizer"])
+        except ValueError as error:
+            raise ConfigError(f"cannot resume with other optimiser settings: {error}") from error
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group.update(rate)
+        super().load_state_dict(state)
 
     def train(self) -> Results:
         """Train to the end, save ``model_final.pth`` and score it.
@@ -142,11 +192,11 @@ class Trainer(TrainerBase):
                 if not self.start_iter:
                     self.folder.refuse_if_used()
                 self.folder.write_config(self.cfg)
-            with EventStorage(self.start_iter) as self.storage:
+            with logging_to(self.folder.path), EventStorage(self.start_iter) as self.storage:
                 self.iter = self.start_iter
                 self.before_train()
                 try:
-                    with self._stops.held():
+                    with self.stops.held():
                         self._take_steps()
                     return self._finish()
                 finally:
@@ -154,16 +204,11 @@ class Trainer(TrainerBase):
 
     def run_step(self) -> None:
         """One step of the optimiser. One whose gradient is not finite changes nothing."""
-        solver = self.cfg.ORIENT.SOLVER
-        rate = self.cfg.SOLVER.BASE_LR * rate_factor(self.iter, self.max_iter, solver)
-        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
-        parameters = [parameter for group in groups for parameter in group["params"]]
-        for group in groups:
-            group["lr"] = rate * group.get("rate_scale", 1)
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         began = time.perf_counter()
-        batch = next(self._batches)
+        batch = self._next_batch()
         waited = time.perf_counter() - began
-        self.data.unreadable.note(message for sample in batch for message in sample["unreadable"])
+        self.data.unreadable.note(text for sample in batch for text in sample.get("unreadable", ()))
         # Like the windows, dropout follows from the step alone, so resuming needs no random state.
         torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())))
         for parameter in parameters:
@@ -171,32 +216,61 @@ class Trainer(TrainerBase):
         self._bad_steps.before_step()
         with hardware.memory_advice(_LESS_MEMORY):
             names, losses = self._backward(batch)
-        norm = nn.utils.clip_grad_norm_(parameters, solver.CLIP_NORM, foreach=True)
+        norm = clip_gradients(self.cfg, parameters)
         values = torch.stack([*losses, losses.sum(), norm]).tolist()
         if not math.isfinite(values[-1]):  # the gradient is shared, so all processes agree
             self._bad_steps.undo(self.iter)
             return
         self._bad_steps.in_a_row = 0
-        for optimizer in self.optimizers:
-            optimizer.step()
-        if self.average:
-            self.average.update(self.iter)
+        self.optimizer.step()
         names = [*names, "total_loss", "gradient_norm"]
         self.storage.put_scalars(**dict(zip(names, values, strict=True)), data_time=waited)
-        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+        if self.average:
+            self.average.update(self.iter)
 
-    @classmethod
-    def build_model(cls, cfg: CfgNode) -> OrientedDetector:
-        """Detectron2's ``build_model``, with clear errors. It loads no checkpoint."""
-        return build_detector(cfg)
+    def save(self, name: str = "") -> None:
+        """Save ``model_<name>.pth`` to resume from, by default under the last step's number."""
+        self._last = self.folder.checkpoint(name or f"{self.steps_done - 1:07d}")
+        self.checkpointer.save(self._last.stem)
 
-    @classmethod
-    def test(
-        cls, cfg: CfgNode, model: OrientedDetector, names: Sequence[str] | None = None
-    ) -> Results:
-        """Score `model` on these data sets, or on the labelled ones of ``DATASETS.TEST``."""
-        names = labelled_tests(cfg, model.classes) if names is None else names
-        return {name: score_model(cfg, model, name, save=True).result for name in names}
+    def validate(self, final: bool = False) -> Results:
+        """Score on validation, and keep the weights if they are the best so far."""
+        if not self._last:  # model_best.pth never stands alone
+            self.save()
+        results, thresholds = self._score(self.data.validation, final)
+        self.threshold = statistics.mean(thresholds) if thresholds else None
+        scores = [result.get("bbox", {}).get(_CHOSEN_BY, math.nan) for result in results.values()]
+        scores = [score for score in scores if not math.isnan(score)]
+        if scores and (score := statistics.mean(scores)) > self.best:
+            self.best = score
+            if not self._has_hook(stock_hooks.BestCheckpointer):
+                self.checkpointer.save("model_best", score=score)
+        return results
+
+    @contextlib.contextmanager
+    def predicting(self) -> Iterator[nn.Module]:
+        """A pause in training, which a signal may cut short, with the model to predict with."""
+        self.stops.check()
+        if comm.get_world_size() > 1:  # all score with the BatchNorm statistics that are saved
+            for buffer in self.predicting_model.buffers():
+                dist.broadcast(buffer, 0)
+        with self.stops.obeyed():
+            yield self.predicting_model
+
+    def restart_loader(self) -> None:
+        """End the loader's processes. The next step starts new ones."""
+        if isinstance(self._batches, Generator):
+            self._batches.close()
+        self._batches = None
+
+    def _next_batch(self) -> list[Sample]:
+        if self._batches is None:
+            if isinstance(self.data_loader, TrainingWindows):
+                self.data_loader.start = self.iter
+            else:  # another loader's mapper draws on the global generators
+                seed_all_rng(hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**31)
+            self._batches = _endless(self.data_loader)
+        return next(self._batches)
 
     def _backward(self, batch: list[Sample]) -> tuple[list[str], Tensor]:
         """Add up the gradient over the parts of a batch. Returns the losses' names and values."""
@@ -212,104 +286,93 @@ class Trainer(TrainerBase):
         return list(losses), torch.stack(means).sum(0)
 
     def _take_steps(self) -> None:
-        cfg = self.cfg
         self.model.train()
         try:
             while self.iter < self.max_iter:
-                self._stops.check()
-                validating = self.data.validation and _due(self.iter, cfg.TEST.EVAL_PERIOD)
-                saving = (
-                    _due(self.iter, cfg.SOLVER.CHECKPOINT_PERIOD) and self.iter > self.start_iter
-                )
-                if saving or (validating and not self._last):  # model_best.pth never stands alone
-                    self._save()
-                if validating:
-                    self._validate(save=False)
-                if self.miner.due(self.iter, self.max_iter):
-                    self._mine()
+                self.stops.check()
                 self.before_step()
                 self.run_step()
+                self.steps_done = self.iter + 1
+                self._tell_schedule_the_length()
+                if not self._has_hook(stock_hooks.LRScheduler):
+                    rate = max(group["lr"] for group in self.optimizer.param_groups)
+                    self.storage.put_scalar("lr", rate, smoothing_hint=False)
+                    self.scheduler.step()
                 self.after_step()
                 self.iter += 1
         except Stopped:
-            if self.iter > self.start_iter:
-                self._save()
+            if self.steps_done > self.start_iter:
+                self.save()
             comm.synchronize()
-            logger.warning("Stopped after step %d: go on with --resume", self.iter)
+            logger.warning("Stopped after step %d: go on with --resume", self.steps_done)
             raise
         finally:
-            self._batches.close()
+            self.restart_loader()
         if self.iter > self.start_iter:
-            self._save("final")
-        self._stops.check()
+            self.save("final")
+        self.stops.check()
 
-    def _mine(self) -> None:
-        self._batches.close()  # loader processes hold a copy of the sampler
-        self._share_statistics()
-        with self._stops.obeyed():
-            self.miner.mine(self.iter, self.max_iter)
-        self._batches = self.windows.starting_at(self.iter)
+    def _tell_schedule_the_length(self) -> None:
+        if isinstance(self.scheduler, RateSchedule):
+            self.scheduler.max_iter = self.max_iter
 
     def _finish(self) -> Results:
-        results = self._validate(save=True) if self.data.validation else {}
+        results = self.validate(final=True) if self.data.validation else {}
         if results:
-            self._save("final")  # again, with its best threshold
-        else:
-            self._share_statistics()
-        tests = self.test(self.cfg, self.predicting_model, self.data.tests)
-        self._log(tests)
+            self.save("final")  # again, with its best threshold
+        tests, _ = self._score(self.data.tests, final=True)
         log_problems(self.data.leaks)  # again, beside the scores that they flatter
         return results | tests
 
-    def _share_statistics(self) -> None:
-        """Each process has its own BatchNorm statistics. All score with those that are saved."""
-        if comm.get_world_size() > 1:
-            for buffer in self.predicting_model.buffers():
-                dist.broadcast(buffer, 0)
-
-    def _validate(self, save: bool) -> Results:
-        """Score on validation, and keep the weights if they are the best so far."""
-        name = self.data.validation or ""
-        self._share_statistics()
-        with self._stops.obeyed():
-            result, self._threshold = score_model(self.cfg, self.predicting_model, name, save)
-        self._log({name: result})
-        if result and (value := result["bbox"][_CHOSEN_BY]) > self.best:
-            self.best = value
-            self._write(self.folder.checkpoint("best"), score=value)
-        return {name: result}
+    def _score(self, names: Sequence[str], final: bool) -> tuple[Results, list[float]]:
+        """Each set's result, and the best thresholds. Only `final` scores are written to files."""
+        results, thresholds = {}, []
+        with self.predicting() as model:
+            for name in names:
+                cfg = self._config_for(TEST=[name])
+                evaluator = self.build_evaluator(cfg, name)
+                if isinstance(evaluator, RotatedDetectionEvaluator) and not final:
+                    evaluator.output_dir = None
+                results[name] = self.test(cfg, model, [evaluator])
+                thresholds.append(getattr(evaluator, "best_threshold", None))
+        self._log(results)
+        return results, [threshold for threshold in thresholds if threshold is not None]
 
     def _log(self, results: Results) -> None:
-        if self.reporter:
-            self.storage.iter = self.iter  # the writers skip a step that they have written
-            for name, result in results.items():
-                scalars = {f"{name}/{key}": value for key, value in result["bbox"].items()}
-                self.storage.put_scalars(**scalars, smoothing_hint=False)
-            self.reporter.write()
+        """The first set's scores also get the names that ``DefaultTrainer`` would give them."""
+        step, self.storage.iter = self.storage.iter, self.steps_done  # writers skip a written one
+        for name, result in results.items():
+            scalars = flatten_results_dict(result)
+            named = {f"{name}/{key.removeprefix('bbox/')}": v for key, v in scalars.items()}
+            named |= scalars if name == self.data.scored[0] else {}
+            self.storage.put_scalars(**named, smoothing_hint=False)
+        self.storage.iter = step
 
-    def _save(self, name: str = "") -> None:
-        self._last = path = self.folder.checkpoint(name or f"{self.iter - 1:07d}")
-        if not comm.is_main_process():
-            return
-        state = {
-            "model": self.model.state_dict() if self.average else None,
-            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
-            "best": self.best,
-            "seconds": self.clock.elapsed,
-            "max_iter": self.max_iter,
-            "data": self.data.fingerprint,
-            "mining": self.miner.state_dict(),
-        }
-        self._write(path, trainer=state)
-        self.folder.mark_last(path, self.cfg.ORIENT.SOLVER.KEEP_CHECKPOINTS)
-        self.folder.write_config(self.cfg)
+    def _config_for(self, **sets: Sequence[str]) -> CfgNode:
+        """The config with other ``DATASETS``. It is complete, so it needs no ``MODEL.WEIGHTS``."""
+        names = {f"DATASETS.{key}": tuple(value) for key, value in sets.items()}
+        return with_values(self.cfg, names | {"MODEL.WEIGHTS": ""})
 
-    def _write(self, path: Path, **extra: Any) -> None:
-        self.cfg.SOLVER.MAX_ITER = self.max_iter
-        progress = {"iteration": self.iter - 1, "score_threshold": self._threshold}
-        checkpoint.write(path, self.cfg, self.predicting_model.state_dict(), **progress, **extra)
-        logger.debug("Saved %s", path)
+    def _has_hook(self, kind: type) -> bool:
+        return any(isinstance(hook, kind) for hook in self._hooks)
 
 
-def _due(step: int, period: int) -> bool:
-    return min(step, period) > 0 and step % period == 0
+def _distributed(cfg: CfgNode, model: nn.Module) -> nn.Module:
+    devices = [torch.cuda.current_device()] if next(model.parameters()).is_cuda else None
+    recipe = recipe_values(cfg.ORIENT.RECIPE)
+    backbones = recipe["MODEL.BACKBONE.NAME"], recipe["ORIENT.BACKBONE.NAME"]
+    # Another backbone may have layers that no head uses.
+    spare = backbones != (cfg.MODEL.BACKBONE.NAME, cfg.ORIENT.BACKBONE.NAME)
+    return DistributedDataParallel(
+        model, devices, broadcast_buffers=False, find_unused_parameters=spare
+    )
+
+
+def _endless(loader: Iterable[list[Sample]]) -> Generator[list[Sample], None, None]:
+    while True:
+        empty = True
+        for batch in loader:
+            empty = False
+            yield batch
+        if empty:
+            raise DataError("the training loader gives no batch")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import geometry
-from .scoring import Matches, Objects, best_truths, precision_recall, voc12
+from .scoring import Matches, ObjectTable, best_truths, precision_recall, voc12
 
 BINS = {
     "aspect": (1, 2, 3, 5, 8, math.inf),
@@ -65,7 +65,7 @@ def mistakes(matches: Matches, threshold: float) -> Mistakes:
     unfound[matches.truth[kept & right]] = False
     missed, false = np.flatnonzero(unfound), np.flatnonzero(kept & ~right)
 
-    def classless(objects: Objects) -> Objects:
+    def classless(objects: ObjectTable) -> ObjectTable:
         return objects._replace(classes=np.zeros_like(objects.classes))
 
     alarms, misses = matches.found.take(false), matches.truths.take(missed)

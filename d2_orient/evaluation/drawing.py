@@ -13,7 +13,7 @@ from ..data.rasters import Raster, View, open_raster
 from ..data.records import Scene
 from ..files import BLANK_SEAL, PNG_KEYWORD, writing
 from ..tiling import warp
-from .scoring import NOTHING, Found
+from .scoring import NOTHING, PolygonDetections
 
 _SHOWN_ABOVE = 0.3
 _PANELS, _COLUMNS = 9, 3
@@ -72,7 +72,7 @@ def _by_class(pixels: np.ndarray, quads: np.ndarray, classes: np.ndarray) -> Non
             outline(pixels, quads[classes == label], class_colour(label), thickness)
 
 
-def _save(path: Path, pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) -> None:
+def _with_legend(pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) -> Image.Image:
     height, width = pixels.shape[:2]
     font = ImageFont.load_default(18)
     legend = [(text[:60], colour) for text, colour in legend]
@@ -84,25 +84,36 @@ def _save(path: Path, pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) 
         place = 8 + i % per_row * column, 3 + i // per_row * _LEGEND_ROW
         ImageDraw.Draw(sheet).text(place, text, colour, font)
     sheet.paste(Image.fromarray(pixels), (0, top))
+    return sheet
+
+
+def save_picture(path: Path, sheet: Image.Image) -> None:
+    """As a PNG file that is known for our own."""
     remarks = PngImagePlugin.PngInfo()
     remarks.add_text(PNG_KEYWORD, BLANK_SEAL)
     with writing(path) as file:
         sheet.save(file, "PNG", compress_level=1, pnginfo=remarks)
 
 
-def draw_scene(path: Path, image: Path, objects: Scene | Found, classes: Sequence[str]) -> None:
-    """Save a picture of one image with its objects, and the count of each class."""
-    raster = open_raster(image)
+def draw_scene(
+    raster: Raster, objects: Scene | PolygonDetections, classes: Sequence[str]
+) -> Image.Image:
+    """A picture of one image with its objects, and the count of each class."""
     side = max(raster.height, raster.width)
     scale = np.clip(side, *_PREVIEW_SIDES) / side
     pixels = picture(raster, scale)
     _by_class(pixels, objects.quads * scale, objects.classes)
     counts = zip(*np.unique(objects.classes, return_counts=True), strict=True)
-    _save(path, pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts])
+    return _with_legend(
+        pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts]
+    )
 
 
 def draw_sheet(
-    path: Path, scenes: Sequence[Scene], found: Mapping[str, Found], classes: Sequence[str]
+    path: Path,
+    scenes: Sequence[Scene],
+    found: Mapping[str, PolygonDetections],
+    classes: Sequence[str],
 ) -> None:
     """Save a picture of a few evenly spaced scenes, with labels and confident detections."""
     scenes = scenes[:: max(1, len(scenes) // _PANELS)][:_PANELS]
@@ -119,4 +130,4 @@ def draw_sheet(
         x, y = 2 + i % columns * width, 2 + i // columns * height
         sheet[y : y + len(panel), x : x + panel.shape[1]] = panel
     legend = [("labels", WHITE), *((name, class_colour(i)) for i, name in enumerate(classes))]
-    _save(path, sheet, legend)
+    save_picture(path, _with_legend(sheet, legend))

@@ -10,13 +10,14 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from ..data.catalog import classes_of
+from ..data.selection import ALL_CLASSES, ClassMatch, ClassSelection
 from ..data.splits import labelled_scenes
 from ..errors import DataError
 from ..files import prepare, write_json
 from .analysis import best_threshold
 from .drawing import draw_sheet
 from .report import write_report
-from .scoring import METRICS, Found, Matches, describe, score
+from .scoring import METRICS, Matches, PolygonDetections, describe, score
 
 logger = logging.getLogger(__name__)
 
@@ -27,21 +28,25 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
     """Scores `RotatedBoxes` on whole images against the original quadrilaterals, as DOTA does."""
 
     def __init__(
-        self, dataset_name: str, output_dir: str | Path | None = None, classes: Sequence[str] = ()
+        self,
+        dataset_name: str,
+        output_dir: str | Path | None = None,
+        classes: Sequence[str] = (),
+        selection: ClassSelection = ALL_CLASSES,
     ) -> None:
-        """`classes` are the model's, if its list differs from the data set's.
+        """`classes` are the model's. They are needed only for outputs without ``class_names``.
 
         With an `output_dir`, ``scores.json``, ``detections.png`` and ``report.html`` go there.
         """
         self.name = dataset_name
-        self.classes = tuple(classes) or classes_of(dataset_name)
-        self.scenes = labelled_scenes([dataset_name], self.classes)
+        self.classes = tuple(classes) or selection.selected(classes_of(dataset_name))
+        self.scenes = labelled_scenes([dataset_name], self.classes, selection)
         if not self.scenes:
             raise DataError(f"{dataset_name} has no labelled image to score against")
         self.output_dir = output_dir
         if output_dir is not None:
             prepare(*(Path(output_dir, name) for name in RESULT_FILES))
-        self.found: dict[str, Found] = {}
+        self.found: dict[str, PolygonDetections] = {}
         self.unreadable: list[str] = []  # the errors of images that could not be processed
         self.best_threshold: float | None = None  # the score with the best F1, after `evaluate`
 
@@ -52,7 +57,11 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         """Keep the detections of each input, which its ``file_name`` identifies."""
         for sample, output in zip(inputs, outputs, strict=True):
-            self.found[str(Path(sample["file_name"]))] = Found.of(output["instances"])
+            found = PolygonDetections.of(output["instances"])
+            if (names := output.get("class_names", self.classes)) != self.classes:
+                classes = ClassMatch(names, self.classes).positions[found.classes]
+                found = found._replace(classes=classes).take(classes >= 0)
+            self.found[str(Path(sample["file_name"]))] = found
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """``{"bbox": {metric: percent}}``, with ``metric-class`` for each class."""

@@ -18,7 +18,7 @@ from ..errors import ImageError
 from ..files import BLANK_SEAL, write_output
 from . import analysis
 from .drawing import WHITE, outline, picture
-from .scoring import METRICS, Matches, Objects, precision_recall
+from .scoring import METRICS, Matches, ObjectTable, precision_recall
 
 _CROPS, _CROP_SIDE = 12, 200
 _CURVE_POINTS = 200
@@ -87,7 +87,7 @@ def _confusion(counts: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
     return {"names": [classes[i] for i in used[:-1]], "rows": counts[np.ix_(used, used)].tolist()}
 
 
-def _varied(indices: np.ndarray, objects: Objects) -> list[int]:
+def _varied(indices: np.ndarray, objects: ObjectTable) -> list[int]:
     """The first of `indices`, taking at most two of a class and an image while there are others."""
     of_class, in_image, rounds = Counter[int](), Counter[int](), []
     for label, image in zip(objects.classes[indices], objects.images[indices], strict=True):

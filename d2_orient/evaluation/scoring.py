@@ -16,7 +16,7 @@ METRICS = ("AP50_voc07", "AP50_voc12", "AP75_voc12", "AP50_95_voc12")
 _THRESHOLDS = np.arange(50, 100, 5) / 100
 
 
-class Found(NamedTuple):
+class PolygonDetections(NamedTuple):
     """One image's detections."""
 
     quads: np.ndarray  # [M, 4, 2]
@@ -24,7 +24,7 @@ class Found(NamedTuple):
     classes: np.ndarray  # [M]
 
     @classmethod
-    def of(cls, instances: Instances) -> "Found":
+    def of(cls, instances: Instances) -> "PolygonDetections":
         """Those of a model's output."""
         instances = instances.to("cpu")
         quads = instances.get_fields().get("pred_quads")
@@ -33,15 +33,19 @@ class Found(NamedTuple):
         columns = quads, instances.scores.double(), instances.pred_classes
         return cls(*(column.detach().numpy() for column in columns))
 
-    def take(self, index: np.ndarray) -> "Found":
+    def take(self, index: np.ndarray) -> "PolygonDetections":
         """The rows at `index`."""
-        return Found(*(column[index] for column in self))
+        return PolygonDetections(*(column[index] for column in self))
+
+    def labelled_in(self, scene: Scene) -> "PolygonDetections":
+        """Those of the classes that a scene's labels cover. The others are not right or wrong."""
+        return self.take(~np.isin(self.classes, scene.unlabelled)) if scene.unlabelled else self
 
 
-NOTHING = Found(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, np.int64))
+NOTHING = PolygonDetections(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, np.int64))
 
 
-class Objects(NamedTuple):
+class ObjectTable(NamedTuple):
     """The truths or the detections of many images."""
 
     quads: np.ndarray  # [N, 4, 2]
@@ -49,18 +53,18 @@ class Objects(NamedTuple):
     images: np.ndarray  # [N], rising
 
     @classmethod
-    def of(cls, parts: Sequence[Scene | Found]) -> "Objects":
+    def of(cls, parts: Sequence[Scene | PolygonDetections]) -> "ObjectTable":
         """Those of each image in turn."""
         images = np.repeat(np.arange(len(parts)), [len(part.quads) for part in parts])
         quads = np.concatenate([part.quads for part in parts])
         return cls(quads, np.concatenate([part.classes for part in parts]), images)
 
-    def take(self, index: np.ndarray) -> "Objects":
+    def take(self, index: np.ndarray) -> "ObjectTable":
         """The rows at `index`."""
-        return Objects(*(column[index] for column in self))
+        return ObjectTable(*(column[index] for column in self))
 
 
-def best_truths(found: Objects, truths: Objects) -> tuple[np.ndarray, np.ndarray]:
+def best_truths(found: ObjectTable, truths: ObjectTable) -> tuple[np.ndarray, np.ndarray]:
     """For each detection, the IoU and index of the truth of its class that it overlaps most."""
     ours, theirs = torch.from_numpy(found.quads), torch.from_numpy(truths.quads)
     images = np.intersect1d(found.images, truths.images)
@@ -85,13 +89,16 @@ class Matches:
     """Every detection of a set of scenes, beside the truth that it overlaps most."""
 
     def __init__(
-        self, scenes: Sequence[Scene], found: Mapping[str, Found], classes: Sequence[str]
+        self,
+        scenes: Sequence[Scene],
+        found: Mapping[str, PolygonDetections],
+        classes: Sequence[str],
     ) -> None:
         """`found` is keyed by image path."""
         self.classes = tuple(classes)
         self.scenes = sorted(scenes, key=lambda scene: scene.name)
-        parts = [found.get(str(scene.image), NOTHING) for scene in self.scenes]
-        self.truths, self.found = Objects.of(self.scenes), Objects.of(parts)
+        parts = [found.get(str(s.image), NOTHING).labelled_in(s) for s in self.scenes]
+        self.truths, self.found = ObjectTable.of(self.scenes), ObjectTable.of(parts)
         self.difficult = np.concatenate([scene.difficult != 0 for scene in self.scenes])
         self.scores = np.concatenate([part.scores for part in parts])
         self.iou, self.truth = best_truths(self.found, self.truths)

@@ -13,7 +13,7 @@ from ..data.formats.folders import Folder
 from ..data.formats.parsing import LARGEST, is_number, numbers, read_text
 from ..errors import DataError
 from ..files import safe_name, writing, writing_folder
-from .scoring import NOTHING, Found
+from .scoring import NOTHING, PolygonDetections
 
 _LINE = "%s %.9g" + " %.2f" * 8 + "\n"
 _PREFIX = "Task1_"
@@ -87,7 +87,9 @@ def file_name(class_name: str) -> str:
     return f"{_PREFIX}{safe_name(class_name)}.txt"
 
 
-def _contents(found: Mapping[str, Found], classes: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+def _contents(
+    found: Mapping[str, PolygonDetections], classes: Sequence[str]
+) -> Iterator[tuple[str, bytes]]:
     for label, name in enumerate(classes):
         lines = []
         for image, detections in found.items():
@@ -102,28 +104,30 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("[Tt][Aa][Ss][Kk]1_*.[Tt][Xx][Tt]"))
 
 
-def write_folder(folder: Path, found: Mapping[str, Found], classes: Sequence[str]) -> None:
+def write_folder(
+    folder: Path, found: Mapping[str, PolygonDetections], classes: Sequence[str]
+) -> None:
     """A file for every class and for no other, for detections keyed by image name."""
     with writing_folder(folder, files_in(folder.resolve())) as new:
         for name, contents in _contents(found, classes):
             (new / name).write_bytes(contents)
 
 
-def write_zip(path: Path, found: Mapping[str, Found], classes: Sequence[str]) -> None:
+def write_zip(path: Path, found: Mapping[str, PolygonDetections], classes: Sequence[str]) -> None:
     """The same files at the root of a zip, as DOTA's server takes them."""
     with writing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, contents in _contents(found, classes):
             archive.writestr(name, contents)
 
 
-def by_image(files: Sequence[Task1File], labels: Sequence[int]) -> dict[str, Found]:
+def by_image(files: Sequence[Task1File], labels: Sequence[int]) -> dict[str, PolygonDetections]:
     """The detections of each image name, in the files' order. `labels` are the files' classes."""
     numbering: dict[str, int] = {}
     owners = [numbering.setdefault(name, len(numbering)) for f in files for name in f.images]
     parts = [
-        Found(file.quads, file.scores, np.full(len(file.scores), label))
+        PolygonDetections(file.quads, file.scores, np.full(len(file.scores), label))
         for file, label in zip(files, labels, strict=True)
     ]
-    whole = Found(*map(np.concatenate, zip(NOTHING, *parts, strict=True)))
+    whole = PolygonDetections(*map(np.concatenate, zip(NOTHING, *parts, strict=True)))
     groups = np.split(np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1])
     return {name: whole.take(groups[number]) for name, number in numbering.items()}

@@ -1,30 +1,31 @@
-"""What all our detectors share: batching, precision, tiling and the guard on their weights."""
+"""What all our detectors share: batching, precision, and a search of any image in windows."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
-import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone, build_model
-from detectron2.structures import Instances, RotatedBoxes
-from detectron2.utils.registry import Registry
+from detectron2.data import Metadata
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_model
+from detectron2.structures import RotatedBoxes
 from torch import Tensor, nn
 
-from .. import geometry, hardware
-from ..data.catalog import classes_of_all
-from ..data.rasters.bands import check_values
-from ..errors import ConfigError, DataError, WeightsError
-from ..loading import completed
-from ..tiling import Detections, Pixels, Search, Subject
+from .. import geometry
+from ..checkpoint import DESCRIPTION
+from ..config import describe
+from ..errors import ConfigError, DataError
+from ..system import hardware
+from ..tiling import Detections, SceneInput, Search
+from .building import build_backbone, model_config, part_of
+from .conversions import as_instances, as_pixels
 from .depthwise import FastDepthwiseGradients
-from .inference import InferenceCopy
+from .guard import WeightsGuard
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
-from .targets import Targets
+from .runners import Runner, TorchRunner
+from .targets import Targets, unlabelled_classes
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +56,11 @@ class OrientedDetector(nn.Module):
         eight_bit: bool = True,
         value_range: Sequence[float] = (0.0, 255.0),
         precision: str = "auto",
+        description: dict[str, Any] | None = None,
+        guard: WeightsGuard | None = None,
     ) -> None:
+        """The `description` goes into each state dict, so that any checkpointer saves it."""
         super().__init__()
-        hardware.keep_freed_memory()
         self.backbone = backbone
         self.head = head
         self.matcher = matcher
@@ -69,34 +72,31 @@ class OrientedDetector(nn.Module):
         self.precision = precision
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).float().view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(pixel_std).float().view(-1, 1, 1))
-        self.has_weights = False
-        self.runtime: Callable[[Sequence[np.ndarray]], Any] | None = None  # an export's network
-        self._inference: InferenceCopy | None = None
-        self._warned: set[str] = set()
-        self.register_load_state_dict_post_hook(_check_loaded)
+        self.description = description
+        self.guard = guard or WeightsGuard()
+        self.runner: Runner = TorchRunner()
+        self._resized_before = False
+        self.register_load_state_dict_post_hook(_note_loaded)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        """Refuses ``MODEL.WEIGHTS`` of other classes or another model."""
-        order, cfg = cfg.INPUT.FORMAT, completed(cfg)
-        if order != cfg.INPUT.FORMAT:
-            raise ConfigError(
-                f"a model of {len(cfg.MODEL.PIXEL_MEAN)} bands needs INPUT.FORMAT "
-                f"{cfg.INPUT.FORMAT}, or DefaultPredictor reorders them; load_config sets it"
-            )
-        keys = cfg.ORIENT
-        keys.CLASSES = keys.CLASSES or classes_of_all(cfg.DATASETS.TRAIN)
-        if not keys.CLASSES:
-            raise ConfigError("no classes: set MODEL.WEIGHTS, DATASETS.TRAIN or ORIENT.CLASSES")
-        build_backbone = lookup(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME, "MODEL.BACKBONE.NAME")
-        backbone = build_backbone(cfg, ShapeSpec(channels=len(cfg.MODEL.PIXEL_MEAN)))
-        return {
+        """Builds the parts that the config names, once it is resolved."""
+        cfg, misfit = model_config(cfg)
+        backbone = cls.adapted_backbone(cfg, build_backbone(cfg))
+        return cls.settings(cfg) | {
             "backbone": backbone,
-            "head": cls._part(cfg, HEAD_REGISTRY, "HEAD")(cfg, backbone.output_shape()),
-            "matcher": cls._part(cfg, MATCHER_REGISTRY, "MATCHER")(cfg),
-            "loss": cls._part(cfg, LOSS_REGISTRY, "LOSS")(cfg),
-        } | cls.settings(cfg)
+            "head": part_of(cls, cfg, HEAD_REGISTRY)(cfg, backbone.output_shape()),
+            "matcher": part_of(cls, cfg, MATCHER_REGISTRY)(cfg),
+            "loss": part_of(cls, cfg, LOSS_REGISTRY)(cfg),
+            "description": describe(cfg),
+            "guard": WeightsGuard(misfit),
+        }
+
+    @classmethod
+    def adapted_backbone(cls, cfg: CfgNode, backbone: Backbone) -> Backbone:
+        """`backbone` under any neck that the detector's heads need on it."""
+        return backbone
 
     @classmethod
     def settings(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -111,15 +111,10 @@ class OrientedDetector(nn.Module):
             "precision": cfg.ORIENT.PRECISION,
         }
 
-    @classmethod
-    def _part(cls, cfg: CfgNode, registry: Registry, node: str) -> Any:
-        """A registered part. One that names its ``detector`` is refused by the others."""
-        name, key = cfg.ORIENT[node].NAME, f"ORIENT.{node}.NAME"
-        part = lookup(registry, name, key)
-        owner = getattr(part, "detector", cls.__name__)
-        if owner not in (base.__name__ for base in cls.__mro__):
-            raise ConfigError(f"{key} is {name}, which is a part of {owner}, not of {cls.__name__}")
-        return part
+    @property
+    def metadata(self) -> Metadata:
+        """The classes, as Detectron2's ``Visualizer`` takes them."""
+        return Metadata(thing_classes=list(self.classes))
 
     @property
     def device(self) -> torch.device:
@@ -132,13 +127,23 @@ class OrientedDetector(nn.Module):
         return _GPU_BATCH_PIXELS if self.pixel_mean.is_cuda else 0
 
     def train(self, mode: bool = True) -> Self:
-        """Also drops the copy that predicts, which so follows any change to the model."""
-        self._inference = None
+        """Evaluation is refused for weights of other classes or another model."""
+        if not mode:
+            self.guard.check_fit()
+        if isinstance(self.runner, TorchRunner):
+            self.runner = TorchRunner()  # frees the fused copy
         return super().train(mode)
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        self._inference = None  # the weights are moving to another device
-        return super()._apply(fn, recurse)
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.description and hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]][DESCRIPTION] = self.description
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        classes = metadata.get(DESCRIPTION, {}).get("classes", self.classes)
+        if tuple(classes) != self.classes:
+            self.guard.misfit = f"the weights are for the classes {classes}, not {self.classes}"
 
     def losses(self, outputs: Any, targets: Targets) -> dict[str, Tensor]:
         """The named losses of the head's outputs."""
@@ -161,27 +166,21 @@ class OrientedDetector(nn.Module):
         raise NotImplementedError
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
-        """Losses in training; otherwise ``{"instances": Instances}`` for each input.
+        """Losses in training; otherwise ``instances`` and their ``class_names`` for each input.
 
         There, an ``image`` may also be `Pixels`, with an optional ``pixel_size`` and ``progress``.
         """
         if self.training:
-            self.has_weights = True
+            self.guard.trust()
             images = self.batch([sample["image"] for sample in batched_inputs])
             return self.losses(self.network(images), self.targets(batched_inputs, images))
-        if not self.has_weights:
-            raise WeightsError(
-                "the model has no trained weights: set MODEL.WEIGHTS to a checkpoint"
-            )
-        subjects = [
-            Subject(self._pixels(sample["image"]), sample.get("pixel_size"), sample.get("progress"))
-            for sample in batched_inputs
-        ]
-        with torch.no_grad(), hardware.one_thread() if self.runtime else nullcontext():
-            results = self.search.run(subjects, self._detect, self.batch_pixels)
+        self.guard.check()
+        scenes = list(map(self._scene_input, batched_inputs))
+        with torch.no_grad(), self.runner.prepared(self):
+            results = self.search.run(scenes, self._detect, self.batch_pixels)
         return [
-            {"instances": self._instances(sample, *subject.size, *result)}
-            for sample, subject, result in zip(batched_inputs, subjects, results, strict=True)
+            self._output(sample, *scene.size, *result)
+            for sample, scene, result in zip(batched_inputs, scenes, results, strict=True)
         ]
 
     def batch(self, images: Sequence[Tensor]) -> Tensor:
@@ -225,97 +224,34 @@ class OrientedDetector(nn.Module):
         )
         real = boxes.isfinite().all(1) & (boxes[:, 3] > 0)
         columns = boxes[real], classes[real], owners[real], ignore
-        return Targets(*(column.to(self.device, non_blocking=column.is_cpu) for column in columns))
+        moved = (column.to(self.device, non_blocking=column.is_cpu) for column in columns)
+        return Targets(*moved)._replace(unlabelled=unlabelled_classes(batched_inputs, images))
 
-    def _instances(
-        self, sample: dict[str, Any], rows: int, columns: int, found: Detections, stretch: float
-    ) -> Instances:
-        height, width = sample.get("height", rows), sample.get("width", columns)
-        if (height, width) != (rows, columns):
-            self._warn_once("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
-        boxes, scores, classes = found
-        instances = Instances((height, width), scores=scores, pred_classes=classes)
-        if (factors := (width / columns, stretch * height / rows)) != (1, 1):
-            # A stretched rectangle is no rectangle, so its exact corners are kept too.
-            quads = geometry.boxes_to_polygons(boxes.double()) * torch.tensor(factors)
-            instances.pred_quads, boxes = quads, geometry.polygons_to_boxes(quads).float()
-        instances.pred_boxes = RotatedBoxes(geometry.canonical(boxes))
-        return instances.to(self.device)
-
-    def _pixels(self, image: Tensor | Pixels) -> Pixels:
-        if not isinstance(image, Tensor):
-            return image
-        bands = len(self.pixel_mean)
-        if image.ndim == 3 and (len(image), bands) == (1, 3):
-            image = image.repeat(3, 1, 1)
-        if image.ndim != 3 or len(image) != bands or not image.numel():
-            raise DataError(
-                f"expected an image of {bands} bands, got a tensor of {list(image.shape)}"
-            )
-        pixels = image.permute(1, 2, 0).cpu()
-        if pixels.dtype == torch.uint8:
-            return pixels.numpy()
-        pixels = pixels.float()
-        sample = pixels[:: 1 + len(pixels) // 32, :: 1 + pixels.shape[1] // 32].numpy()
-        if not self.eight_bit or (sample % 1).any():  # whole numbers may just be a dark picture
-            check_values(sample, self.value_range, "the image")
-        if not self.eight_bit:
-            return pixels.where(pixels.isfinite(), self.pixel_mean.flatten().cpu()).numpy()
-        # As bytes, the image is resampled exactly as its file would be.
-        values = pixels.contiguous().flatten(1).numpy()
-        lowest, highest = (value.item() for value in torch.from_numpy(values).aminmax())
-        if not -1 < lowest <= highest <= 255:
-            raise DataError(f"expected 8-bit values, but the image has {lowest:g} to {highest:g}")
-        return cv2.convertScaleAbs(values).reshape(pixels.shape)
+    def _scene_input(self, sample: dict[str, Any]) -> SceneInput:
+        image = sample["image"]
+        if isinstance(image, Tensor):
+            image = as_pixels(image, self.pixel_mean, self.eight_bit, self.value_range)
+        return SceneInput(image, sample.get("pixel_size"), sample.get("progress"))
 
     def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
         with hardware.memory_advice("lower ORIENT.WINDOW.SIZE"):
-            if self.runtime:
-                outputs = self.runtime(windows)
-            else:
-                images = [torch.from_numpy(window).permute(2, 0, 1) for window in windows]
-                outputs = self._infer(self.batch(images))
+            outputs = self.runner(self, windows)
         height, width = windows[0].shape[:2]
         decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
         return [
-            self.refine(outputs, index, self._select(found.to("cpu")))
+            self.refine(outputs, index, self.search.selected(found.to("cpu")))
             for index, found in enumerate(decoded)
         ]
 
-    def _infer(self, images: Tensor) -> Any:
-        """`network`, through a copy that is optimised for prediction."""
-        if self._inference is None or not self._inference.current:
-            side = max(64, self.backbone.size_divisibility)
-            probe = torch.linspace(0, 999, images.shape[1] * side**2, device=self.device)
-            probe = probe.sin().view(1, -1, side, side)
-            bf16 = hardware.uses_bf16(self.device, self.precision)
-            self._inference = InferenceCopy(nn.Sequential(self.backbone, self.head), probe, bf16)
-        with hardware.autocast(self.device, self.precision):
-            return self._inference.network(images)
-
-    def _select(self, found: Detections) -> Detections:
-        search = self.search
-        found = found.take(found.boxes[:, 3] > 0)
-        if 0 < search.candidates < len(found.scores):
-            self._warn_once("ORIENT.TEST.CANDIDATES cut off a window's lowest-scoring boxes.")
-            found = found.take(found.scores.topk(search.candidates).indices)
-        arguments = found.boxes, found.scores, search.nms_threshold, found.classes
-        if search.voting:
-            kept, boxes = geometry.nms_with_voting(*arguments)
-            found = found.take(kept)._replace(boxes=boxes)
-        else:
-            found = found.take(geometry.nms(*arguments))
-        if 0 < search.detections_per_window < len(found.scores):
-            self._warn_once(
-                "ORIENT.TEST.DETECTIONS_PER_WINDOW cut off a window's lowest-scoring boxes."
-            )
-            found = found.take(slice(search.detections_per_window))
-        return found
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            logger.warning(message)
+    def _output(
+        self, sample: dict[str, Any], rows: int, columns: int, found: Detections, stretch: float
+    ) -> dict[str, Any]:
+        height, width = sample.get("height", rows), sample.get("width", columns)
+        if (height, width) != (rows, columns) and not self._resized_before:
+            self._resized_before = True
+            logger.warning("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
+        instances = as_instances(found, (height, width), (width / columns, stretch * height / rows))
+        return {"instances": instances.to(self.device), "class_names": self.classes}
 
 
 def build_detector(cfg: CfgNode) -> OrientedDetector:
@@ -326,11 +262,6 @@ def build_detector(cfg: CfgNode) -> OrientedDetector:
     return build_model(cfg)
 
 
-def _check_loaded(model: OrientedDetector, keys: Any) -> None:
-    """Detectron2's checkpointer only warns of tensors that do not fit, and leaves them random."""
-    if misfits := [*keys.missing_keys, *keys.unexpected_keys]:
-        raise WeightsError(
-            f"these weights are for other classes or another model: {len(misfits)} tensors "
-            f"do not fit, such as {misfits[0]}"
-        )
-    model.has_weights, model._inference = True, None
+def _note_loaded(model: OrientedDetector, keys: Any) -> None:
+    own = tuple(model.state_dict())  # in a wrapped model, the missing keys have a prefix
+    model.guard.loaded(name for name in keys.missing_keys if name.endswith(own))

@@ -10,6 +10,13 @@ from .trunk import build_timm_backbone, level_name
 from .vit import WindowedViT, build_vit
 
 
+class _FPN(FPN):
+    @property
+    def size_divisibility(self) -> int:
+        """A trunk may compute coarser maps than it gives, as HRNet does."""
+        return max(super().size_divisibility, self.bottom_up.size_divisibility)
+
+
 @BACKBONE_REGISTRY.register()
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     """An FPN, by ``MODEL.FPN``, on the trunk's stages, with any two more levels from its last."""
@@ -19,7 +26,15 @@ def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     top = (
         LastLevelP6P7(stages[last].channels, width, last) if cfg.ORIENT.NECK.EXTRA_LEVELS else None
     )
-    return FPN(trunk, list(stages), width, cfg.MODEL.FPN.NORM, top)
+    return _FPN(trunk, list(stages), width, cfg.MODEL.FPN.NORM, top)
+
+
+def of_one_width(cfg: CfgNode, backbone: Backbone) -> Backbone:
+    """`backbone`, under an FPN if its maps differ in width."""
+    stages = backbone.output_shape()
+    if len({shape.channels for shape in stages.values()}) == 1:
+        return backbone
+    return _FPN(backbone, list(stages), cfg.MODEL.FPN.OUT_CHANNELS, cfg.MODEL.FPN.NORM)
 
 
 class _ChannelNorm(nn.LayerNorm):

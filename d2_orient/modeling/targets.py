@@ -1,6 +1,7 @@
 """A batch's labels, and the steps that every matcher takes over them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -8,6 +9,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from .. import geometry
+from ..data.mapper import UNLABELLED_STRIDE
 
 
 class Targets(NamedTuple):
@@ -17,6 +19,21 @@ class Targets(NamedTuple):
     classes: Tensor  # [N]
     images: Tensor  # [N] position in the batch
     ignore: Tensor  # [B, height, width] pixels that are padding or an ignored object
+    # [B, rows, columns, C] where a class is not labelled, in cells of UNLABELLED_STRIDE
+    unlabelled: Tensor | None = None
+
+    def taught(self, logits: Tensor, images: Tensor, points: Tensor) -> Tensor:
+        """``Tensor[..., C * k]`` logits, less the gradient of classes that are not labelled there.
+
+        They are at these ``[..., 2]`` `points`, in px, of these `images`. Both broadcast.
+        """
+        if self.unlabelled is None:
+            return logits
+        _, rows, columns, classes = self.unlabelled.shape
+        x, y = (points.nan_to_num() / UNLABELLED_STRIDE).long().unbind(-1)
+        mask = self.unlabelled[images, y.clamp(0, rows - 1), x.clamp(0, columns - 1)]
+        mask = mask.repeat_interleave(logits.shape[-1] // classes, -1)
+        return torch.where(mask, logits.detach(), logits)
 
     def counted(self, stride: int, height: int, width: int) -> Tensor:
         """``Tensor[B, H, W]``: which cells of a map may be taught as background."""
@@ -24,6 +41,18 @@ class Targets(NamedTuple):
         y = (torch.arange(height, device=device) * stride + stride // 2).clamp(max=rows - 1)
         x = (torch.arange(width, device=device) * stride + stride // 2).clamp(max=columns - 1)
         return ~self.ignore[:, y[:, None], x]
+
+
+def unlabelled_classes(samples: Sequence[dict[str, Any]], images: Tensor) -> Tensor | None:
+    """`Targets.unlabelled` for the samples that make up a batch of `images`."""
+    masks = {i: sample["unlabelled"] for i, sample in enumerate(samples) if "unlabelled" in sample}
+    if not masks:
+        return None
+    size = (-(-side // UNLABELLED_STRIDE) for side in images.shape[2:])
+    batch = torch.zeros(len(images), *size, next(iter(masks.values())).shape[2], dtype=torch.bool)
+    for slot, mask in masks.items():
+        batch[slot, : mask.shape[0], : mask.shape[1]] = mask
+    return batch.to(images.device, non_blocking=True)
 
 
 def cells_around(centres: Tensor, radii: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

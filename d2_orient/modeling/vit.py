@@ -57,10 +57,12 @@ def _within_windows(attention: nn.Module, tokens: Tensor, rows: int, columns: in
 
 def build_vit(cfg: CfgNode) -> WindowedViT:
     """The transformer that ``ORIENT.BACKBONE`` names."""
-    name = cfg.ORIENT.BACKBONE.NAME
-    if not name.startswith(("vit_", "deit")):
-        raise ConfigError(
-            f"ORIENT.BACKBONE.NAME must be a plain ViT for this backbone, not {name!r}"
-        )
-    bands = len(cfg.MODEL.PIXEL_MEAN)
-    return WindowedViT(create_timm_model(name, wants_download(cfg), bands, _DROP_PATH))
+    name, bands = cfg.ORIENT.BACKBONE.NAME, len(cfg.MODEL.PIXEL_MEAN)
+    if name.startswith(("vit_", "deit")):
+        vit = create_timm_model(name, wants_download(cfg), bands, drop_path_rate=_DROP_PATH)
+        if type(vit).__name__.startswith("VisionTransformer") and vit.pos_embed is not None:
+            return WindowedViT(vit)
+    raise ConfigError(
+        f"ORIENT.BACKBONE.NAME must be a plain ViT with a table of positions for this backbone, "
+        f"not {name!r}"
+    )

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..extras import require
 from ..files import BLANK_SEAL, OutputError, may_replace, prepare, writing
+from ..system.extras import require
 from .prediction import GROUND_FIELDS, Prediction, rings
 
 _LAYER = "detections"

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.rasters import Raster
 from ..data.rasters.companions import source_files
-from ..evaluation.scoring import Found
+from ..evaluation.scoring import PolygonDetections
 from ..files import explaining_failure, hidden_beside, remove_leftovers, replacing
 
 
@@ -41,15 +41,15 @@ class Journal:
         state = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in statuses]
         return self.folder / f"{self._model}-{hashlib.sha1(ascii(state).encode()).hexdigest()}.npz"
 
-    def get(self, entry: Path) -> Found | None:
+    def get(self, entry: Path) -> PolygonDetections | None:
         """What this model found in these very files, if it has been through them."""
         try:
             with np.load(entry) as stored:
-                return Found(**stored)
+                return PolygonDetections(**stored)
         except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
             return None
 
-    def put(self, entry: Path, found: Found) -> None:
+    def put(self, entry: Path, found: PolygonDetections) -> None:
         """Keep a scene's detections."""
         with explaining_failure(self.output), replacing(entry) as stream:
             np.savez(stream, **found._asdict())

@@ -1,17 +1,23 @@
 """One scene's detections, in its pixels and on the ground."""
 
-from dataclasses import dataclass, replace
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from .. import geometry
-from ..data.rasters import Georeference
+from ..data.rasters import Georeference, Raster, open_raster
 from ..data.rasters.georeference import metres_from_first
 from ..errors import DataError
-from ..evaluation.scoring import Found
+from ..evaluation.drawing import draw_scene
+from ..evaluation.scoring import PolygonDetections
+from ..system.extras import require
 
 GROUND_FIELDS = ("length_m", "width_m", "bearing")
 
@@ -22,9 +28,10 @@ class Prediction:
 
     image: Path
     name: str  # tells the image from the other inputs
-    found: Found
+    found: PolygonDetections
     class_names: tuple[str, ...]
     georeference: Georeference | None
+    in_memory: Raster | None = field(default=None, repr=False, compare=False)  # if it is no file
 
     def __len__(self) -> int:
         return len(self.found.scores)
@@ -73,6 +80,32 @@ class Prediction:
         bearing = np.degrees(np.arctan2(east, north)).round(2) % 180
         return np.column_stack([sides.max(1).round(3), width.round(3), bearing.round(2)])
 
+    def plot(self) -> Image.Image:
+        """The image with its objects outlined, and the count of each class."""
+        return draw_scene(self.in_memory or open_raster(self.image), self.found, self.class_names)
+
+    def _repr_png_(self) -> bytes:
+        self.plot().save(stream := io.BytesIO(), "PNG", compress_level=1)
+        return stream.getvalue()
+
+    def features(self) -> Iterator[dict[str, Any]]:
+        """GeoJSON features, in longitude and latitude if the image is georeferenced, else in px."""
+        placed = self.georeference is not None
+        outlines = rings(self.lon_lat if placed else self.corners).round(9)
+        crossing = (abs(outlines[..., 0]) > 180).any(1) & placed
+        grounds = self.ground if placed else np.empty((len(self), 0))
+        columns = outlines, crossing, self.scores.round(6), grounds
+        rows = zip(self.classes, *(column.tolist() for column in columns), strict=True)
+        for name, ring, crosses, score, ground in rows:
+            shape = _cut(ring) if crosses else {"type": "Polygon", "coordinates": [ring]}
+            properties = {"class": name, "score": score, "image": self.name}
+            properties |= zip(GROUND_FIELDS, ground, strict=False)
+            yield {"type": "Feature", "properties": properties, "geometry": shape}
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        return {"type": "FeatureCollection", "features": list(self.features())}
+
     @property
     def _grid(self) -> Georeference:
         if self.georeference is None:
@@ -92,3 +125,12 @@ def rings(quads: np.ndarray) -> np.ndarray:
     """``[N, 5, 2]``: closed, and counter-clockwise on a map."""
     clockwise = (geometry.signed_area(torch.from_numpy(quads)) < 0).numpy()
     return np.where(clockwise[:, None, None], quads[:, [0, 3, 2, 1, 0]], quads[:, [0, 1, 2, 3, 0]])
+
+
+def _cut(ring: list[list[float]]) -> dict[str, Any]:
+    """A ring that crosses the antimeridian, as its two parts."""
+    shapely = require("shapely")
+    shifted = (shapely.Polygon(np.add(ring, (turn, 0))) for turn in (-360, 0, 360))
+    parts = [part & shapely.box(-180, -90, 180, 90) for part in shifted]
+    outlines = [shapely.geometry.polygon.orient(part).exterior for part in parts if part.area]
+    return {"type": "MultiPolygon", "coordinates": [[list(line.coords)] for line in outlines]}

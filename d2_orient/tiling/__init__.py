@@ -3,7 +3,7 @@
 from .detections import Detections
 from .pyramid import Halved, Pyramid, object_sizes
 from .resampling import Pixels, PixelSize, Resize, warp
-from .search import Search, Subject
+from .search import SceneInput, Search
 from .windows import Window, cover, window_and_overlap
 
 __all__ = [
@@ -13,8 +13,8 @@ __all__ = [
     "Pixels",
     "Pyramid",
     "Resize",
+    "SceneInput",
     "Search",
-    "Subject",
     "Window",
     "cover",
     "object_sizes",

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 
-from ..prefetch import ahead
+from .. import geometry
+from ..system.prefetch import prefetch
 from .detections import Detections
 from .merging import Ranked, fuse, merge, stitch
 from .packing import packed, unpacked
@@ -20,6 +22,8 @@ from .pyramid import REPORTED, Halved, Pyramid, object_sizes
 from .resampling import Pixels, PixelSize, Resize, warp
 from .symmetries import Symmetry
 from .windows import Window, cover, window_and_overlap
+
+logger = logging.getLogger(__name__)
 
 Detect = Callable[[Sequence[np.ndarray]], list[Detections]]  # for windows of one size
 Progress = Callable[[float], None]  # told each share of the scene that gets done
@@ -29,7 +33,7 @@ _FEW_JOBS = 2  # these are not worth a thread that reads ahead
 _FLOATS = functools.partial(np.asarray, dtype=np.float32)
 
 
-class Subject(NamedTuple):
+class SceneInput(NamedTuple):
     """A scene to search."""
 
     pixels: Pixels
@@ -99,6 +103,9 @@ class Search:
     symmetries: tuple[Symmetry, ...] = (Symmetry(),)
     pyramid: Pyramid = field(default_factory=Pyramid)
     fill: tuple[float, ...] = (0.0,)  # for each band, what lies between the levels on a sheet
+    least_score: float = 0.0  # of the final boxes, where Detectron2's SCORE_THRESH_TEST asks for it
+    detections_per_image: int = 0
+    _warned: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Search":
@@ -107,12 +114,13 @@ class Search:
         mirrors = (False, True)[: 2 if augmented and cfg.TEST.AUG.FLIP else 1]
         turns = range(4 if augmented and keys.AUG_TURNS else 1)
         window, overlap = window_and_overlap(cfg)
+        least = max(cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST, cfg.MODEL.RETINANET.SCORE_THRESH_TEST)
         return cls(
             window=window,
             overlap=overlap,
             resize=Resize.from_config(cfg),
             scales=tuple(keys.SCALES),
-            score_threshold=keys.SCORE_THRESHOLD,
+            score_threshold=min(keys.SCORE_THRESHOLD, least or 1),
             candidates=keys.CANDIDATES,
             nms_threshold=keys.NMS_THRESHOLD,
             voting=keys.VOTING,
@@ -121,7 +129,31 @@ class Search:
             symmetries=tuple(itertools.starmap(Symmetry, itertools.product(mirrors, turns))),
             pyramid=Pyramid.from_config(cfg),
             fill=tuple(cfg.MODEL.PIXEL_MEAN),
+            least_score=least,
+            detections_per_image=cfg.TEST.DETECTIONS_PER_IMAGE,
         )
+
+    def selected(self, found: Detections) -> Detections:
+        """What NMS and any caps leave of one window's candidates."""
+        found = found.take(found.boxes[:, 3] > 0)
+        if 0 < self.candidates < len(found.scores):
+            self._warn_of_cap("ORIENT.TEST.CANDIDATES")
+            found = found.take(found.scores.topk(self.candidates).indices)
+        arguments = found.boxes, found.scores, self.nms_threshold, found.classes
+        if self.voting:
+            kept, boxes = geometry.nms_with_voting(*arguments)
+            found = found.take(kept)._replace(boxes=boxes)
+        else:
+            found = found.take(geometry.nms(*arguments))
+        if 0 < self.detections_per_window < len(found.scores):
+            self._warn_of_cap("ORIENT.TEST.DETECTIONS_PER_WINDOW")
+            found = found.take(slice(self.detections_per_window))
+        return found
+
+    def _warn_of_cap(self, key: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            logger.warning("%s cut off the lowest-scoring boxes.", key)
 
     def passes(self, height: int, width: int, pixel_size: PixelSize | None = None) -> list[Pass]:
         """One for each zoom, scale and level."""
@@ -137,7 +169,7 @@ class Search:
         return passes
 
     def run(
-        self, subjects: Sequence[Subject], detect: Detect, batch_pixels: int = 0
+        self, inputs: Sequence[SceneInput], detect: Detect, batch_pixels: int = 0
     ) -> list[tuple[Detections, float]]:
         """For each scene, its detections, best first, and a factor to stretch their y by.
 
@@ -145,12 +177,12 @@ class Search:
         reach `detect` together, up to `batch_pixels`. They are read while the ones before are in
         the network, and those of one flat colour are skipped.
         """
-        scenes = [self._sweeps(subject) for subject in subjects]
+        scenes = [self._sweeps(scene) for scene in inputs]
         jobs = [job for sweeps in scenes for job in self._jobs(sweeps)]
         if self.pyramid.levels > 1:  # go down all levels together, while their pixels are cached
             jobs.sort(key=_bottom_in_scene)
         batches = list(_batches(jobs, batch_pixels))
-        read_all = ahead if len(jobs) > _FEW_JOBS else map
+        read_all = prefetch if len(jobs) > _FEW_JOBS else map
         for batch, cut in zip(batches, read_all(self._read, batches), strict=True):
             for symmetry in self.symmetries if cut else ():
                 results = detect([symmetry.apply(pixels) for _, pixels in cut])
@@ -164,12 +196,12 @@ class Search:
                     progress(job.share)
         return [self._gathered(sweeps) for sweeps in scenes]
 
-    def _sweeps(self, subject: Subject) -> list[_Sweep]:
-        levels = [subject.pixels]
+    def _sweeps(self, scene: SceneInput) -> list[_Sweep]:
+        levels = [scene.pixels]
         while len(levels) < self.pyramid.levels:
             levels.append(Halved(levels[-1]))
-        passes = self.passes(*subject.size, subject.pixel_size)
-        return [_Sweep(plan, levels[plan.level], subject.progress) for plan in passes]
+        passes = self.passes(*scene.size, scene.pixel_size)
+        return [_Sweep(plan, levels[plan.level], scene.progress) for plan in passes]
 
     def _jobs(self, sweeps: list[_Sweep]) -> list[_Job]:
         jobs, levels = [], self.pyramid.levels
@@ -228,6 +260,11 @@ class Search:
         ]
         stretch = np.divide(*sweeps[0].plan.factors)
         result = merged[0] if len(merged) == 1 else fuse(merged, self.nms_threshold)
+        if self.least_score:
+            result = result.take(result.scores >= self.least_score)
+        if 0 < self.detections_per_image < len(result.scores):
+            self._warn_of_cap("TEST.DETECTIONS_PER_IMAGE")
+            result = result.take(slice(self.detections_per_image))
         return result, 1.0 if math.isclose(stretch, 1) else float(stretch)
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 from ..data.formats import Options, survey_dataset
 from ..data.leaks import leaks_across_splits
+from ..data.rasters import open_raster
 from ..data.records import Dataset, Problem, Scene
+from ..data.selection import ALL_CLASSES, ClassSelection
 from ..data.summary import all_problems, by_kind, describe, summarise
 from ..errors import ImageError
-from ..evaluation.drawing import draw_scene
+from ..evaluation.drawing import draw_scene, save_picture
 from ..files import prepare, safe_name, write_json
 
 logger = logging.getLogger(__name__)
@@ -18,11 +20,15 @@ _PREVIEWS = 16  # for each split
 
 
 def check(
-    path: Path, options: Options, json_file: Path | None = None, preview: Path | None = None
+    path: Path,
+    options: Options,
+    json_file: Path | None = None,
+    preview: Path | None = None,
+    selection: ClassSelection = ALL_CLASSES,
 ) -> dict[str, Any]:
     """Log and return the summary with every problem. Under ``errors`` are the unreadable files."""
     prepare(json_file)
-    dataset = survey_dataset(path, options=options)
+    dataset = selection.applied(survey_dataset(path, options=options))
     dataset.errors += [scene.damage for scene in dataset.scenes if scene.damage]
     summary, problems = summarise(dataset), all_problems(dataset)
     problems += leaks_across_splits(dataset)
@@ -51,7 +57,7 @@ def _draw(dataset: Dataset, problems: list[Problem], folder: Path) -> None:
     prepare(*pictures)
     for picture, (_, scene) in zip(pictures, chosen.values(), strict=True):
         try:
-            draw_scene(picture, scene.image, scene, dataset.classes)
+            save_picture(picture, draw_scene(open_raster(scene.image), scene, dataset.classes))
         except ImageError as error:
             dataset.errors.append(str(error))
     logger.info("\n%d previews are in %s", len(chosen), folder)

@@ -8,6 +8,7 @@ from ..data.formats import WRITERS, Options, read_dataset
 from ..data.formats.folders import walk
 from ..data.formats.writing import plan_images
 from ..data.records import Dataset
+from ..data.selection import ALL_CLASSES, ClassSelection
 from ..data.summary import log_problems
 from ..errors import OrientError
 from ..files import Record, may_overwrite, prepare_folder, writing_folder
@@ -17,7 +18,9 @@ logger = logging.getLogger(__name__)
 _MAIN_SPLITS = ("train", "val", "test")
 
 
-def convert(path: Path, to: str, output: Path, options: Options) -> None:
+def convert(
+    path: Path, to: str, output: Path, options: Options, selection: ClassSelection = ALL_CLASSES
+) -> None:
     """Write labels and copies of the images into `output`, in place of any earlier copy."""
     source, output = path.resolve(), output.resolve()
     if output.is_relative_to(source) or source.is_relative_to(output):
@@ -25,7 +28,7 @@ def convert(path: Path, to: str, output: Path, options: Options) -> None:
     used = output.is_dir() and any(output.iterdir())
     # Any other file there would pass for a part of the data set.
     prepare_folder(output, walk(output) if used and not may_overwrite() else ())
-    dataset = read_dataset(path, options=options).with_images()
+    dataset = selection.applied(read_dataset(path, options=options).with_images())
     log_problems(dataset.problems)
     dataset, notes = _without_repeats(dataset)
     for scene in dataset.scenes if used else ():

@@ -12,9 +12,9 @@ from ..data.generated import generate_mosaic, write_dataset, write_geotiff
 from ..engine.run_folder import RunFolder
 from ..engine.scoring import Results
 from ..errors import OrientError
-from ..extras import require
 from ..files import Record, prepare_folder
-from .logs import logging_to
+from ..system.extras import require
+from ..system.logs import logging_to
 from .predict import predict
 from .train import train
 

@@ -12,11 +12,12 @@ from ..data.classes import class_key
 from ..data.formats import Options, survey_dataset
 from ..data.formats.folders import name_key, split_name
 from ..data.records import Dataset, Scene
+from ..data.selection import ALL_CLASSES, ClassSelection
 from ..data.summary import log_problems
 from ..errors import DataError
 from ..evaluation import task1
 from ..evaluation.report import write_report
-from ..evaluation.scoring import Found, Matches, describe, score
+from ..evaluation.scoring import Matches, PolygonDetections, describe, score
 from ..files import prepare, write_json
 
 logger = logging.getLogger(__name__)
@@ -29,13 +30,19 @@ def evaluate(
     split: str | None = None,
     json_file: Path | None = None,
     report: Path | None = None,
+    selection: ClassSelection = ALL_CLASSES,
 ) -> dict[str, Any]:
-    """Log and return the scores. Without a `split`, it is the one that holds the images named."""
+    """Log and return the scores. Without a `split`, it is the one that holds the images named.
+
+    The `selection` renames the labels' classes, and keeps those of the detections that it names.
+    """
     page = report / "report.html" if report else None
     prepare(json_file, page)
     dataset = survey_dataset(labels, options=options, need_images=False).whole()
+    dataset = selection.applied(dataset)
     log_problems(dataset.problems)
     files = task1.read_all(detections)
+    files = [file for file in files if ClassSelection(selection.keep).new_name(file.class_name)]
     classes, indices = _classes(dataset.classes, files)
     found = task1.by_image(files, indices)
     _refuse_strangers(dataset, files, found)
@@ -43,11 +50,11 @@ def evaluate(
     scenes = [scene for scene in dataset.splits[split] if scene.labelled]
     if not any((scene.difficult == 0).any() for scene in scenes):
         raise DataError(f"{labels} has no object to score in its {split} split")
-    named, by_path = _by_name(scenes), dict[str, Found]()
+    named, by_path = _by_name(scenes), dict[str, PolygonDetections]()
     for name, own in found.items():
         if scene := named.get(name_key(name)):
             if (earlier := by_path.get(str(scene.image))) is not None:  # the name, spelled anew
-                own = Found(*map(np.concatenate, zip(earlier, own, strict=True)))
+                own = PolygonDetections(*map(np.concatenate, zip(earlier, own, strict=True)))
             by_path[str(scene.image)] = own
     if others := sum(name_key(name) not in named for name in found):
         logger.warning("Detections on %d images that %s does not label are left out", others, split)
@@ -87,7 +94,7 @@ def _by_name(scenes: Sequence[Scene]) -> dict[str, Scene]:
 
 
 def _refuse_strangers(
-    dataset: Dataset, files: list[task1.Task1File], found: dict[str, Found]
+    dataset: Dataset, files: list[task1.Task1File], found: dict[str, PolygonDetections]
 ) -> None:
     known = {name for scenes in dataset.splits.values() for name in _by_name(scenes)}
     known |= {name_key(problem.file.stem) for problem in dataset.problems}
@@ -99,7 +106,7 @@ def _refuse_strangers(
         raise DataError(f"{file.path}:{line}: the labels have no image called {name!r}{hint}")
 
 
-def _split(dataset: Dataset, chosen: str | None, found: dict[str, Found]) -> str:
+def _split(dataset: Dataset, chosen: str | None, found: dict[str, PolygonDetections]) -> str:
     labelled = {name: s for name, s in dataset.splits.items() if any(x.labelled for x in s)}
     if chosen:
         fitting = [name for name in labelled if name == split_name(chosen)]

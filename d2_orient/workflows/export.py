@@ -10,6 +10,7 @@ import torch
 from detectron2.structures import Instances
 
 from .. import checkpoint, geometry
+from ..config import describe
 from ..data.formats.folders import Folder
 from ..data.rasters import Bands, open_raster
 from ..deploy import LoadedModel, load_export, load_model
@@ -26,24 +27,27 @@ _LEAST_OBJECTS, _LEAST_AGREEMENT = 10, 0.9
 _ON_THE_CPU = "MODEL.DEVICE", "cpu", "ORIENT.PRECISION", "float32"
 
 
-def export(model: Path, output: Path, int8: Path | None = None) -> None:
+def export(model: Path, output: Path, int8: Path | None = None, config: str | None = None) -> None:
     """Write `output`, if it agrees with PyTorch on an image that it was not traced on.
 
-    `int8` is a folder of typical images, with which to quantise it.
+    `int8` is a folder of typical images, with which to quantise it. `config` is for a checkpoint
+    that does not describe its model.
     """
     if output.suffix.lower() != ".onnx" or model.suffix.lower() == ".onnx":
         raise OrientError("export takes a checkpoint, and an --output that ends in .onnx")
     prepare(output)
-    stored = checkpoint.read(model, lazily=True)
-    plain = {key: value for key, value in stored.items() if key not in ("model", "trainer")}
-    loaded = load_model(model, _ON_THE_CPU)
+    loaded = load_model(model, _ON_THE_CPU, config=config)
+    description = describe(loaded.cfg) | {
+        "format_version": checkpoint.FORMAT_VERSION,
+        "score_threshold": loaded.threshold,
+    }
     windows = _sample_windows(int8, loaded) if int8 else []
     expected = _detections(loaded, windows[::3])
     count = sum(int((found.scores >= loaded.threshold).sum()) for found in expected)
     if int8 and count < _LEAST_OBJECTS:
         raise DataError(f"the model finds too few objects in {int8} to calibrate on it")
     with writing(output) as partial:
-        error = write_onnx(partial, loaded.detector, plain)
+        error = write_onnx(partial, loaded.detector, description)
         verdict = f"On a second image it is within {error:.1e} of PyTorch."
         if windows:
             calibrating = [window for i, window in enumerate(windows) if i % 3]

@@ -3,17 +3,22 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
 
 from ..data.formats.folders import walk
-from ..data.rasters import IMAGE_SUFFIXES
+from ..data.rasters import IMAGE_SUFFIXES, ArrayRaster, Raster, open_raster
 from ..errors import DataError
 from ..files import is_own_output
 
 logger = logging.getLogger(__name__)
 
-Paths = str | Path | Sequence[str | Path]
+Input = str | os.PathLike[str] | np.ndarray | Image.Image
+Inputs = Input | Iterable[Input]
 
 # Text, labels, models and the sidecars of rasters. Any other file might hold an image.
 _NO_IMAGE = re.compile(
@@ -22,13 +27,59 @@ _NO_IMAGE = re.compile(
 )
 
 
-def find_images(inputs: Paths) -> dict[Path, str]:
+class Source(NamedTuple):
+    """An image to search."""
+
+    path: Path  # for one in memory, its name
+    name: str  # tells it from the other inputs
+    in_memory: Raster | None = None
+
+    def open(self) -> Raster:
+        """Its pixels are read later."""
+        return self.in_memory or open_raster(self.path)
+
+
+def sources_in_order(inputs: Inputs) -> list[Source]:
+    """One for each input, but for a folder, which gives one for each of its images."""
+    sources = []
+    for position, item in enumerate(_listed(inputs)):
+        if not isinstance(item, str | os.PathLike):
+            raster = ArrayRaster(item, f"image_{position}")
+            sources.append(Source(raster.path, raster.path.name, raster))
+        elif (path := _absolute(item)).is_dir():
+            sources += (Source(*image) for image in find_images([path]).items())
+        else:
+            sources.append(Source(path, path.name))
+    return sources
+
+
+def distinct_sources(inputs: Inputs) -> list[Source]:
+    """Each image once and under a name of its own, as an output file needs them."""
+    items = _listed(inputs)
+    paths = [item for item in items if isinstance(item, str | os.PathLike)]
+    names = find_images(paths) if paths or not items else {}
+    if len(paths) == len(items):
+        return [Source(*image) for image in names.items()]
+    sources = {source.path: source for source in sources_in_order(items)}.values()
+    return [source._replace(name=names.get(source.path, source.name)) for source in sources]
+
+
+def _listed(inputs: Any) -> list[Any]:
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict)
+    return list(inputs) if several and not hasattr(inputs, "shape") else [inputs]
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def find_images(inputs: Sequence[str | os.PathLike[str]]) -> dict[Path, str]:
     """Each image once, with its file name or, where those repeat, enough of its path."""
     paths: list[Path] = []
     unknown: list[Path] = []
     empty = []
-    for given in [inputs] if isinstance(inputs, str | Path) else inputs:
-        path = Path(os.path.normpath(Path(given).expanduser().absolute()))
+    for given in inputs:
+        path = _absolute(given)
         if path.is_dir():
             files = [f for f in walk(path) if not _NO_IMAGE.fullmatch(f.suffix.lower())]
             images = sorted(filter(_is_to_be_read, files), key=str)

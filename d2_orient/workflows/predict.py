@@ -1,82 +1,86 @@
-"""The ``predict`` command: from images and rasters of any size to polygons."""
+"""The ``predict`` command: from images and rasters of any size to files of polygons."""
 
 import logging
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.utils import comm
 from rich import get_console
 from rich.progress import Progress
 
-from .. import distributed
-from ..data.rasters import Bands, Raster, View, open_raster
-from ..deploy import load_model
-from ..engine.searching import searched
+from ..config.loading import Config
 from ..errors import DataError, OrientError
-from ..evaluation.drawing import draw_scene
-from ..evaluation.scoring import Found
+from ..evaluation.drawing import save_picture
 from ..files import overwriting, prepare, safe_name
 from ..outputs import Prediction, writer_for
 from ..outputs.journal import Journal
-from ..outputs.prediction import not_on_a_map
-from ..prefetch import ahead
-from .inputs import Paths, find_images
+from ..system import distributed
+from .inputs import Inputs, Source, distinct_sources
+from .predictor import Outcome, Predictor
 
 logger = logging.getLogger(__name__)
+
+_last_loaded: dict[str, Predictor] = {}  # at most one, by all that it was made from
 
 
 def predict(
     model: str | Path,
-    inputs: Paths,
+    inputs: Inputs,
     output: str | Path | None = None,
     *,
     score_threshold: float | None = None,
     preview: str | Path | None = None,
+    classes: Sequence[str] | str = (),
     runtime: str | None = None,
+    config: Config | None = None,
     opts: Sequence[Any] = (),
     overwrite: bool = False,
 ) -> list[Prediction]:
     """Find the objects in images, rasters or folders of them, and write them to any `output`.
 
+    It takes the arguments of `Predictor`, and keeps the last one that it made for the next call.
+
     Args:
-        model: a checkpoint or an export.
         output: a ``.geojson``, ``.gpkg`` or ``.csv`` file, or a folder for Task 1 files.
         score_threshold: by default the model's best on validation, or none for Task 1 files.
         preview: a folder for a picture of each scene.
-        runtime: for an export, ``openvino`` or ``onnxruntime``.
-        opts: KEY, VALUE, KEY, VALUE, ... over the model's config.
         overwrite: replace files that we did not write, or that have changed since.
 
     Scenes that cannot be read raise one `DataError`. The others are written first, unless the
     output would lose a scene by that. Under ``torchrun`` the processes share the scenes, and only
     the first returns and writes them.
     """
-    images = find_images(inputs)
+    sources = distinct_sources(inputs)
+    images = {source.path: source.name for source in sources}
     target = None if output is None else Path(output).expanduser().resolve()
     pictures = _pictures(images, Path(preview).expanduser()) if preview else {}
     _refuse_inputs(images, [target, *pictures.values()])
     with overwriting(overwrite), distributed.joined(gradients=False):
         prepare(*pictures.values())
-        cfg, detector, confident = load_model(model, opts, runtime)
-        writer = writer_for(target, images, detector.classes) if target else None
+        options = {"score_threshold": score_threshold, "classes": classes, "runtime": runtime}
+        predictor = _predictor(model, **options, config=config, opts=opts)
+        cfg, confident = predictor.cfg, predictor.score_threshold
+        writer = writer_for(target, images, predictor.class_names) if target else None
         if score_threshold is None:
             score_threshold = 0.0 if writer and writer.keeps_all else confident
-        else:
-            confident = score_threshold
-            detector.search.score_threshold = min(detector.search.score_threshold, confident)
-        bands = Bands.from_config(cfg)
-        settings = ascii((detector.search, bands, cfg.ORIENT.dump(), runtime))
+        settings = ascii((predictor.model.search, predictor.bands, cfg.ORIENT.dump(), runtime))
         journal = Journal(target, Path(cfg.MODEL.WEIGHTS), settings) if target else None
-        share = _Share(detector, bands, journal, bool(writer and writer.needs_map))
-        for scene in share.run(list(images.items())[comm.get_rank() :: comm.get_world_size()]):
+        own = sources[comm.get_rank() :: comm.get_world_size()]
+        finished, errors, skipped = [], [], 0
+        for scene, known in _with_progress(
+            predictor, own, journal, bool(writer and writer.needs_map)
+        ):
+            if isinstance(scene, DataError):
+                errors.append(str(scene))
+                continue
             if picture := pictures.get(scene.image):
-                shown = scene.from_score(confident).found
-                draw_scene(picture, scene.image, shown, detector.classes)
-            share.done.append(scene.from_score(score_threshold))
-        shares = comm.gather((share.done, share.failures, share.skipped))
+                save_picture(picture, scene.from_score(confident).plot())
+            finished.append(scene.from_score(score_threshold))
+            skipped += known
+        shares = comm.gather((finished, errors, skipped))
         if not comm.is_main_process():
             return []
     done = {scene.image: scene for scenes, _, _ in shares for scene in scenes}
@@ -110,58 +114,33 @@ def _refuse_inputs(images: dict[Path, str], outputs: list[Path | None]) -> None:
                 raise OrientError(f"{image} is an input, so it cannot be an output too")
 
 
-@dataclass
-class _Share:
-    """One process's scenes."""
+def _predictor(model: str | Path, **options: Any) -> Predictor:
+    """The last call's, if the file and the options are the same."""
+    path = Path(model).expanduser().resolve()
+    if options["config"] is not None or not path.is_file():
+        return Predictor(model, **options)
+    status = path.stat()
+    key = ascii((path, status.st_size, status.st_ctime_ns, options, torch.get_num_threads()))
+    if (predictor := _last_loaded.get(key)) is None:
+        _last_loaded.clear()
+        predictor = _last_loaded[key] = Predictor(path, **options)
+    return predictor
 
-    detector: Any
-    bands: Bands
-    journal: Journal | None
-    needs_map: bool
-    done: list[Prediction] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    skipped: int = 0
 
-    def run(self, images: list[tuple[Path, str]]) -> Iterator[Prediction]:
-        quiet = not (comm.is_main_process() and get_console().is_terminal)
-        waiting: deque[tuple[Raster | None, Path | None]] = deque()  # are being searched
-
-        def opened() -> Iterator[View | Found | DataError]:
-            for raster, entry, state in ahead(self._open, [path for path, _ in images]):
-                waiting.append((raster, entry))
-                yield state
-
-        with Progress(transient=True, disable=quiet) as bar:
-            task = bar.add_task("Searching", total=len(images))
-            results = searched(self.detector, opened(), lambda share: bar.advance(task, share))
-            for number, ((path, name), result) in enumerate(zip(images, results, strict=True), 1):
-                raster, entry = waiting.popleft()
-                bar.update(task, completed=number)
-                if raster is None or isinstance(result, DataError):
-                    message = str(result)
-                    self.failures.append(message if str(path) in message else f"{path}: {message}")
-                    continue
-                if isinstance(result, Found):
-                    self.skipped += 1
-                else:
-                    result = Found.of(result)
-                    if self.journal and entry:
-                        self.journal.put(entry, result)
-                if quiet and comm.is_main_process():
-                    logger.info("%d/%d %s", number, len(images), name)
-                yield Prediction(path, name, result, self.detector.classes, raster.georeference)
-
-    def _open(self, path: Path) -> tuple[Raster | None, Path | None, View | Found | DataError]:
-        """A scene, its entry in the journal, and its pixels or any detections in that entry."""
-        try:
-            raster = open_raster(path)
-            if self.needs_map and raster.georeference is None:
-                raise not_on_a_map(path)
-            entry = self.journal.entry(raster) if self.journal else None
-            found = self.journal.get(entry) if self.journal and entry else None
-            return raster, entry, self.bands.view(raster) if found is None else found
-        except DataError as error:
-            return None, None, error
+def _with_progress(
+    predictor: Predictor, sources: list[Source], journal: Journal | None, needs_map: bool
+) -> Iterator[Outcome]:
+    quiet = not (comm.is_main_process() and get_console().is_terminal)
+    with Progress(transient=True, disable=quiet) as bar:
+        task = bar.add_task("Searching", total=len(sources))
+        outcomes = predictor.search(
+            sources, journal=journal, needs_map=needs_map, progress=lambda x: bar.advance(task, x)
+        )
+        for number, outcome in enumerate(outcomes, 1):
+            bar.update(task, completed=number)
+            if quiet and comm.is_main_process() and isinstance(outcome.result, Prediction):
+                logger.info("%d/%d %s", number, len(sources), outcome.result.name)
+            yield outcome
 
 
 def _log(predictions: list[Prediction], skipped: int, threshold: float, output: Path) -> None:

@@ -21,8 +21,9 @@ from tool_samples import (
     write_layer,
 )
 
+import d2_orient
 from d2_orient import DataError, register_dataset
-from d2_orient.data.catalog import classes_of_all
+from d2_orient.data.catalog import model_classes
 from d2_orient.data.classes import class_key
 from d2_orient.data.formats import read_dataset
 from d2_orient.data.generated import write_geotiff
@@ -80,7 +81,9 @@ def test_spellings_of_a_class(tmp_path):
     assert dataset.classes == ("storage_tank",)
     read(tmp_path / "one", {"a.txt": f"{LINE} storage-tank"})
     names = [*register_dataset("all", tmp_path / "all"), *register_dataset("one", tmp_path / "one")]
-    assert classes_of_all(names) == ("storage_tank",)
+    assert model_classes(d2_orient.load_config("soba_nano", opts=["DATASETS.TRAIN", names])) == (
+        "storage_tank",
+    )
 
 
 @pytest.mark.parametrize(

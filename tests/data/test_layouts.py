@@ -13,8 +13,9 @@ from tool_samples import fair1m, label_studio, soda_a, write_layer
 from d2_orient import DataError
 from d2_orient.data.formats import read_dataset, survey_dataset
 from d2_orient.data.generated import write_geotiff
+from d2_orient.data.rasters import open_raster
 from d2_orient.data.summary import summarise
-from d2_orient.evaluation.drawing import draw_scene
+from d2_orient.evaluation.drawing import draw_scene, save_picture
 
 PIXELS = np.zeros((100, 120, 3), np.uint8)
 
@@ -325,7 +326,7 @@ def test_gis_splits_on_the_same_ground(tmp_path, rasters, layers):
 def test_our_own_pictures_are_no_images(tmp_path):
     lay_out(tmp_path, {"a.png": None, "a.txt": yolo(10), "classes.txt": "ship"})
     (scene,) = read_dataset(tmp_path).scenes
-    draw_scene(tmp_path / "train_a.png", scene.image, scene, ["ship"])
+    save_picture(tmp_path / "train_a.png", draw_scene(open_raster(scene.image), scene, ["ship"]))
     dataset = read_dataset(tmp_path)
     assert ([scene.name for scene in dataset.scenes], dataset.problems) == (["a"], [])
 

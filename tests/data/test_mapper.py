@@ -148,7 +148,8 @@ def test_windows_depend_on_the_step_and_not_on_the_workers(tmp_path):
     scene = painted(tmp_path / "a.png", [(200, 150, 50, 14, 30)])
     mapper = RotatedDatasetMapper(True, scenes=[scene], crop=64, augmentation=WILD, on_object=1)
     alone, shared = (TrainingWindows(mapper, 2, 7, workers) for workers in (0, 1))
-    assert torch.equal(next(shared.starting_at(3))[1]["image"], alone.batch(3)[1]["image"])
+    shared.start = 3
+    assert torch.equal(next(iter(shared))[1]["image"], alone.batch(3)[1]["image"])
     assert not torch.equal(alone.batch(3)[1]["image"], alone.batch(4)[1]["image"])
 
 

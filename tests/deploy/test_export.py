@@ -11,9 +11,9 @@ from detectron2.modeling import build_model
 from helpers import OFFLINE, SMALL_MODELS, command, refusal, write_text
 
 import d2_orient
-from d2_orient import checkpoint
 from d2_orient.deploy import RUNTIMES, load_model
 from d2_orient.deploy.int8 import round_compensating
+from d2_orient.modeling.layers import OutputConv
 
 FLOAT32 = ["ORIENT.PRECISION", "float32", "MODEL.DEVICE", "cpu"]
 
@@ -43,7 +43,8 @@ def test_an_export_sees_the_pixels_that_its_checkpoint_sees(exported, trained, s
     ours = load_model(trained / "model_final.pth", FLOAT32).detector
     with torch.no_grad():
         expected = ours.network(ours.batch([torch.from_numpy(window).permute(2, 0, 1)]))
-    found = load_model(exported, FLOAT32).detector.runtime([window])
+    theirs = load_model(exported, FLOAT32).detector
+    found = theirs.runner(theirs, [window])
     torch.testing.assert_close(found.heat, expected.heat, atol=1e-3, rtol=0)
 
 
@@ -67,16 +68,36 @@ def test_an_export_is_one_file_that_describes_itself(exported):
 def test_every_head_exports(name, tmp_path):
     opts = [*OFFLINE, *SMALL_MODELS.get(name, []), "ORIENT.CLASSES", ("a", "b")]
     cfg, path = d2_orient.load_config(name, opts=opts), tmp_path / "model.pth"
-    checkpoint.write(path, cfg, build_model(cfg).state_dict())
+    model = build_model(cfg)
+    for layer in (m for m in model.modules() if isinstance(m, OutputConv)):
+        torch.nn.init.normal_(layer.weight, std=0.05)  # so that boxes leave their priors
+    torch.save({"model": model.state_dict()}, path)
     command("export", path, "--output", path.with_suffix(".onnx"))
     image = torch.randint(256, (3, 75, 110), dtype=torch.uint8)
     opts = ["ORIENT.TEST.SCORE_THRESHOLD", 0, "ORIENT.TEST.NMS_THRESHOLD", 1]
     exact = [] if name.startswith("soba") else FLOAT32  # SOBA-Net's exports avoid bf16 unasked
     ours, theirs = (
-        load_model(file, [*opts, *own]).detector([{"image": image}])[0]["instances"][:100]
+        load_model(file, [*opts, *own]).detector([{"image": image}])[0]["instances"]
         for file, own in ((path, FLOAT32), (path.with_suffix(".onnx"), exact))
     )
-    torch.testing.assert_close(ours.scores, theirs.scores, atol=0, rtol=1e-4)
+    torch.testing.assert_close(ours.scores[:100], theirs.scores[:100], atol=0, rtol=1e-4)
+    ious = d2_orient.geometry.pairwise_iou(ours.pred_boxes.tensor[:100], theirs.pred_boxes.tensor)
+    assert ious.amax(1).quantile(0.1) > 0.99  # a round point set has several least rectangles
+    assert ours.pred_boxes.tensor[:100, 2].std() > 0
+
+
+def test_an_export_silences_the_branches_that_its_checkpoint_does(exported, trained, generated):
+    images, masked = generated / "val/images", [*FLOAT32, "ORIENT.TEST.MASKED_BRANCHES", "abc"]
+    ours, theirs, whole = (
+        np.concatenate([scene.scores for scene in d2_orient.predict(model, images, opts=opts)])
+        for model, opts in (
+            (trained / "model_final.pth", masked),
+            (exported, masked),
+            (exported, FLOAT32),
+        )
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    assert abs(whole.sum() - theirs.sum()) > 0.1
 
 
 def test_int8_finds_what_float32_finds(exported, trained, generated, tmp_path):

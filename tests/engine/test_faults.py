@@ -1,3 +1,4 @@
+import copy
 import errno
 import json
 import os
@@ -100,12 +101,22 @@ def test_damaged_images_are_named_and_never_left_out_of_a_score(generated, tmp_p
 
 
 def test_a_step_that_is_not_finite_changes_nothing(config, tmp_path, caplog):
-    trainer = Trainer(config())
+    trainer, states = Trainer(config()), []
     std = trainer.model.pixel_std.clone()
     spoil, mend = trainer.model.pixel_std.zero_, lambda: trainer.model.pixel_std.copy_(std)
-    trainer.register_hooks([Before(0, spoil), Before(2, mend)])
+
+    def remember():
+        models = trainer.model, trainer.predicting_model
+        tensors = [{k: v for k, v in m.state_dict().items() if k != "pixel_std"} for m in models]
+        states.append(copy.deepcopy([*tensors, trainer.optimizer.state_dict()["state"]]))
+
+    trainer.register_hooks([Before(step, remember) for step in (2, 4, 5)])
+    trainer.register_hooks([Before(2, spoil), Before(4, mend)])
     trainer.train()
     assert caplog.text.count("is not finite") == 2
+    torch.testing.assert_close(states[0], states[1], atol=0, rtol=0)
+    with pytest.raises(AssertionError):
+        torch.testing.assert_close(states[1][0], states[2][0], atol=0, rtol=0)
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "run").values())
 
 
@@ -120,7 +131,7 @@ def test_accumulation_averages_the_parts(config):
     gradients = []
     for parts in 1, 2:
         trainer = Trainer(config("ORIENT.SOLVER.ACCUMULATE", parts, "ORIENT.PRECISION", "float32"))
-        trainer._backward([window for window in trainer.windows.batch(0) for _ in range(parts)])
+        trainer._backward([window for window in trainer.data_loader.batch(0) for _ in range(parts)])
         gradients.append(trainer.model.head.output.weight.grad)
     torch.testing.assert_close(*gradients)
 
@@ -166,6 +177,6 @@ def test_two_processes_train_stop_resume_and_score_as_one(generated, trained, tm
     assert two["AP50_95_voc12"] == pytest.approx(one["AP50_95_voc12"], abs=1e-3)
     assert two["AP50_voc12"] > 10 or not start
     # With one window each, many of those steps had objects in only one of the two processes.
-    windows = resuming(d2_orient.load_config(tmp_path / "config.yaml")).windows
+    windows = resuming(d2_orient.load_config(tmp_path / "config.yaml")).data_loader
     filled = [[len(w["instances"]) > 0 for w in windows.batch(step)] for step in range(35)]
     assert [True, False] in filled

@@ -76,4 +76,4 @@ def test_tanks_stay_upright_however_they_are_spelled(tmp_path, spelling):
 def test_no_config_caps_a_crowd(name):
     boxes = torch.tensor([[x * 5.0, y * 5.0, 4, 3, 0] for x in range(150) for y in range(150)])
     crowd = Detections(boxes, torch.rand(len(boxes)), torch.zeros(len(boxes), dtype=torch.int64))
-    assert len(small_model(name)._select(crowd).scores) == 22_500
+    assert len(small_model(name).search.selected(crowd).scores) == 22_500

@@ -1,10 +1,19 @@
 import pytest
 import torch
+from detectron2.solver import build_lr_scheduler
 from helpers import OFFLINE, small_model
 
 import d2_orient
 from d2_orient.engine.muon import Muon, orthogonalised
-from d2_orient.engine.solver import WeightAverage, build_optimizers, rate_factor
+from d2_orient.engine.solver import WeightAverage, build_optimizer, clip_gradients
+
+
+def sgd():
+    return torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0)
+
+
+def schedule(name, *opts):
+    return d2_orient.Trainer.build_lr_scheduler(d2_orient.load_config(name, opts=opts), sgd())
 
 
 @pytest.mark.parametrize(
@@ -16,10 +25,40 @@ from d2_orient.engine.solver import WeightAverage, build_optimizers, rate_factor
     ],
 )
 def test_schedules(name, steps, expected):
-    keys = d2_orient.load_config(name).ORIENT.SOLVER
-    assert {step: rate_factor(step, steps, keys) for step in expected} == pytest.approx(
-        expected, rel=3e-3
-    )
+    factor = schedule(name, "SOLVER.MAX_ITER", steps).factor
+    assert {step: factor(step) for step in expected} == pytest.approx(expected, rel=3e-3)
+
+
+@pytest.mark.parametrize(
+    "opts",
+    [
+        ["SOLVER.STEPS", (30, 70), "SOLVER.GAMMA", 0.5, "SOLVER.WARMUP_ITERS", 10],
+        ["SOLVER.STEPS", (), "SOLVER.WARMUP_ITERS", 20, "SOLVER.WARMUP_METHOD", "constant"],
+        ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.WARMUP_ITERS", 0],
+    ],
+)
+def test_detectron2s_keys_give_detectron2s_schedule(opts):
+    opts = [*opts, "SOLVER.MAX_ITER", 100]
+    ours = schedule("surround_nano", *opts)
+    theirs = build_lr_scheduler(d2_orient.load_config("surround_nano", opts=opts), sgd())
+    for _ in range(100):
+        assert ours.get_last_lr() == pytest.approx(theirs.get_last_lr())
+        for scheduler in ours, theirs:
+            scheduler.optimizer.step()
+            scheduler.step()
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("value", [1, 1, 1]), ("norm", [0.6, 0.8, 1]), ("full_model", None)]
+)
+def test_detectron2s_clipping(kind, expected):
+    keys = {"ENABLED": True, "CLIP_TYPE": kind, "CLIP_VALUE": 1}
+    opts = [word for key, value in keys.items() for word in (f"SOLVER.CLIP_GRADIENTS.{key}", value)]
+    first, second = torch.zeros(2, requires_grad=True), torch.zeros(1, requires_grad=True)
+    first.grad, second.grad = torch.tensor([3.0, 4]), torch.tensor([12.0])
+    assert clip_gradients(d2_orient.load_config("soba_R50", opts=opts), [first, second]) == 13
+    clipped = [*first.grad.tolist(), *second.grad.tolist()]
+    assert clipped == pytest.approx(expected or [3 / 13, 4 / 13, 12 / 13], abs=1e-5)
 
 
 def test_orthogonalising_nears_the_polar_factor():
@@ -45,14 +84,14 @@ def test_each_parameter_has_one_optimiser_and_vit_layers_decay():
     for optimizer in "muon", "adamw":
         cfg = d2_orient.load_config("soba_ViTB", opts=[*opts, "ORIENT.SOLVER.OPTIMIZER", optimizer])
         model = d2_orient.Trainer.build_model(cfg)
-        groups = [group for each in build_optimizers(cfg, model) for group in each.param_groups]
+        groups = build_optimizer(cfg, model).param_groups
         assert sorted(id(p) for g in groups for p in g["params"]) == sorted(
             map(id, model.parameters())
         )
-    scales = {p: group["rate_scale"] for group in groups for p in group["params"]}
+    scales = {p: group["lr"] / cfg.SOLVER.BASE_LR for group in groups for p in group["params"]}
     vit = model.backbone.pyramid.trunk
     ends = vit.positions, vit.blocks[-1].mlp.fc1.weight, model.head.align.mix.weight
-    assert [scales[p] for p in ends] == [0.75**13, 0.75, 1]
+    assert [scales[p] for p in ends] == pytest.approx([0.75**13, 0.75, 1])
 
 
 def test_weight_average():

@@ -9,9 +9,7 @@ from helpers import resuming
 import d2_orient
 from d2_orient import OrientError, Trainer, checkpoint
 from d2_orient.engine import hooks, mining
-from d2_orient.engine.plan import plan_data
 from d2_orient.engine.run_folder import RunFolder
-from d2_orient.engine.starting import starting_model
 
 
 class StopAt(HookBase):
@@ -41,7 +39,7 @@ def test_a_resumed_run_ends_with_the_same_weights(config, tmp_path, monkeypatch,
         checkpoint.read(tmp_path / run / "model_final.pth") for run in ("alone", "run")
     )
     torch.testing.assert_close(first["model"], second["model"], atol=0, rtol=0)
-    assert len(first["trainer"]["mining"]["found"][0])
+    assert len(first["trainer"]["hooks"]["FalseAlarmMiner"]["found"][0])
 
 
 def test_a_run_leaves_the_usual_files(config, tmp_path, device):
@@ -81,11 +79,10 @@ def test_a_new_run_leaves_anothers_checkpoints_alone(config, tmp_path):
 
 @pytest.mark.parametrize("classes", [("vehicle", "bridge", "plane", "ship"), ("ship", "a", "b")])
 def test_fine_tuning_keeps_each_class_by_its_name(config, trained, caplog, classes):
-    cfg = config()
-    cfg.MODEL.WEIGHTS = str(trained / "model_final.pth")
-    data = plan_data(cfg)
-    with caplog.at_level("INFO"):
-        model = starting_model(cfg, SimpleNamespace(classes=classes, train=data.train), None)
+    cfg = config("MODEL.WEIGHTS", trained / "model_final.pth", "ORIENT.CLASSES", classes)
+    if "plane" not in classes:
+        cfg.ORIENT.DATA.RENAME = ("plane=a", "vehicle=b")
+    model = Trainer(cfg).model
     state, stored = model.cpu().state_dict(), checkpoint.read(cfg.MODEL.WEIGHTS)["model"]
     changed = [name for name in stored if not torch.equal(stored[name], state[name])]
     assert changed == [

@@ -12,7 +12,7 @@ from pytest import approx  # noqa: PT013
 import d2_orient
 from d2_orient.data.records import Scene
 from d2_orient.evaluation import analysis
-from d2_orient.evaluation.scoring import Found, Matches, score
+from d2_orient.evaluation.scoring import Matches, PolygonDetections, score
 from d2_orient.geometry import polygons
 
 
@@ -26,7 +26,9 @@ def scene(quads, classes=0, difficult=0, name="a"):
 
 
 def ap(truth, quads, classes=("x",)):
-    found = Found(np.array(quads), np.linspace(1, 0.1, len(quads)), np.zeros(len(quads), np.int64))
+    found = PolygonDetections(
+        np.array(quads), np.linspace(1, 0.1, len(quads)), np.zeros(len(quads), np.int64)
+    )
     return score(Matches([truth], {"a": found}, classes))
 
 
@@ -68,7 +70,7 @@ def test_there_is_no_second_choice():
 def test_ties_do_not_depend_on_the_order_of_images():
     scenes = [scene(row(1), name=name) for name in "ab"]
     found = {
-        name: Found(row(1) + shift, np.ones(1), np.zeros(1, int))
+        name: PolygonDetections(row(1) + shift, np.ones(1), np.zeros(1, int))
         for name, shift in zip("ab", (0, 50), strict=True)
     }
     assert score(Matches(scenes, found, "x")) == score(Matches(scenes[::-1], found, "x"))
@@ -99,7 +101,7 @@ def test_worked_analysis():
     boxes = [(0, 0, 60, 6, 0), (100, 0, 20, 18, 0), (200, 0, 40, 10, 50), (300, 0, 40, 10, 0)]
     truth = scene([corners(box) for box in boxes], [0, 0, 1, 1])
     seen = [(0, 0, 60, 6, 3), (200, 0, 40, 10, 50), (300, 0, 40, 10, 0), (500, 0, 9, 8, 0)]
-    found = Found(
+    found = PolygonDetections(
         np.array([corners(box) for box in seen]),
         np.array([0.9, 0.8, 0.6, 0.2]),
         np.array([0, 1, 0, 1]),

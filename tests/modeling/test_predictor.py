@@ -15,7 +15,7 @@ from helpers import OFFLINE, small_model
 
 import d2_orient
 from d2_orient import WeightsError, geometry, load_config
-from d2_orient.loading import shipped_configs
+from d2_orient.config import shipped_configs
 
 
 @pytest.fixture
@@ -125,5 +125,6 @@ def test_weights_of_other_classes_or_another_model_are_refused(trained):
     cfg.ORIENT.CLASSES = ("ship", "plane", "vehicle")
     with pytest.raises(WeightsError, match="was trained for the classes"):
         DefaultPredictor(cfg)
+    DetectionCheckpointer(model := small_model("surround_nano")).load(str(weights))
     with pytest.raises(WeightsError, match="do not fit"):
-        DetectionCheckpointer(small_model("surround_nano")).load(str(weights))
+        model.eval()([{"image": torch.zeros(3, 9, 9)}])

@@ -7,7 +7,7 @@ import torch
 from helpers import find_blobs, painted
 
 from d2_orient import geometry
-from d2_orient.tiling import Pyramid, Resize, Search, Subject, pyramid
+from d2_orient.tiling import Pyramid, Resize, SceneInput, Search, pyramid
 from d2_orient.tiling.packing import packed
 from d2_orient.tiling.symmetries import Symmetry
 
@@ -26,7 +26,7 @@ def search(levels, **changes):
 def test_each_size_is_found_once(symmetries):
     boxes = [(1200, 700, 2000, 900, 5), (500, 1700, 700, 200, -20), (1300, 1600, 300, 280, 40)]
     boxes += [(1900, 1600, 150, 60, 70), (2100, 1900, 84, 70, 0), (2200, 1500, 30, 16, 10)]
-    scene = [Subject(painted(boxes, 2100, 2501))]
+    scene = [SceneInput(painted(boxes, 2100, 2501))]
     ((found, _),) = search(6, symmetries=symmetries).run(scene, short_sighted)
     assert len(found.boxes) == len(boxes)
     assert geometry.pairwise_iou(torch.tensor(boxes).float(), found.boxes).amax(1).min() > 0.85
@@ -61,5 +61,5 @@ def test_packed_levels_never_touch():
 
 def test_a_pyramid_of_one_searches_the_image_as_it_is():
     image, seen = cv2.randu(np.empty((90, 70, 3), np.uint8), 0, 255), []
-    search(1).run([Subject(image)], lambda windows: seen.extend(windows) or find_blobs(windows))
+    search(1).run([SceneInput(image)], lambda windows: seen.extend(windows) or find_blobs(windows))
     np.testing.assert_array_equal(seen, [image])

@@ -6,7 +6,7 @@ import torch
 from helpers import find_blobs, painted
 
 from d2_orient import geometry
-from d2_orient.tiling import Detections, Resize, Search, Subject, Window, cover, warp
+from d2_orient.tiling import Detections, Resize, SceneInput, Search, Window, cover, warp
 from d2_orient.tiling.merging import fuse, merge, stitch
 from d2_orient.tiling.symmetries import Symmetry
 
@@ -21,7 +21,7 @@ def found(*rows):
 
 def assert_found_once(boxes, size, least=0.9, **changes):
     search = dataclasses.replace(SEARCH, **changes)
-    ((result, _),) = search.run([Subject(painted(boxes, *size))], find_blobs)
+    ((result, _),) = search.run([SceneInput(painted(boxes, *size))], find_blobs)
     assert len(result.boxes) == len(boxes)
     assert geometry.pairwise_iou(torch.tensor(boxes).float(), result.boxes).amax(1).min() > least
 
@@ -49,11 +49,11 @@ def test_windows_cover_any_length_with_the_overlap_and_little_more():
 
 def test_windows_of_one_size_are_batched_across_scenes():
     sizes, batches, shares = [(200, 300)] * 5 + [(1100, 300), (200, 300)], [], []
-    subjects = [
-        Subject(painted([(50 + 20 * i, 100, 60, 20, 0)], *size), progress=shares.append)
+    inputs = [
+        SceneInput(painted([(50 + 20 * i, 100, 60, 20, 0)], *size), progress=shares.append)
         for i, size in enumerate(sizes)
     ]
-    together = SEARCH.run(subjects, lambda w: batches.append(len(w)) or find_blobs(w), 200_000)
+    together = SEARCH.run(inputs, lambda w: batches.append(len(w)) or find_blobs(w), 200_000)
     assert batches == [3, 2, 1, 1]  # a flat window is skipped
     assert sum(shares) == len(sizes)
     centres = [found.boxes[:, 0].item() for found, _ in together]
@@ -95,7 +95,9 @@ def test_flat_windows_are_skipped():
     pixels, calls = painted([(50, 50, 40, 20, 0)], 3000, 3000), []
     for scale in 1, 0.7:
         search = dataclasses.replace(SEARCH, resize=Resize(scale))
-        search.run([Subject(pixels | 77)], lambda windows: calls.append(1) or find_blobs(windows))
+        search.run(
+            [SceneInput(pixels | 77)], lambda windows: calls.append(1) or find_blobs(windows)
+        )
     assert len(calls) == 2
 
 

@@ -14,8 +14,8 @@ from helpers import OFFLINE, QUICK, write_text
 import d2_orient
 from d2_orient import checkpoint
 from d2_orient.cli import main
+from d2_orient.config import shipped_configs
 from d2_orient.data.generated import write_dataset
-from d2_orient.loading import shipped_configs
 from d2_orient.workflows import demo
 from d2_orient.workflows.evaluate import evaluate
 

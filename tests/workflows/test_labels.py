@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from d2_orient.data.formats import dota, read_dataset
 from d2_orient.data.generated import write_geotiff
 from d2_orient.evaluation import task1
-from d2_orient.evaluation.scoring import Found
+from d2_orient.evaluation.scoring import PolygonDetections
 from d2_orient.workflows.evaluate import evaluate
 
 LINE = "10 20 50 20 50 30 10 30"
@@ -140,7 +140,7 @@ def test_class_names_stay_text(odd, tmp_path):
     dataset = read_dataset(odd)
     (scene,) = dataset.splits["val"]
     quads = scene.quads + np.arange(9)[:, None, None] % 2 * 30
-    found = {scene.name: Found(quads, np.linspace(1, 0.5, 9), scene.classes)}
+    found = {scene.name: PolygonDetections(quads, np.linspace(1, 0.5, 9), scene.classes)}
     task1.write_folder(tmp_path / "out/found", found, dataset.classes)
     assert (
         len(list((tmp_path / "out").rglob("*.txt"))) == len(list(tmp_path.glob("out/found/*"))) == 8
@@ -200,7 +200,7 @@ def test_equals_the_official_scorer_on_random_cases(tmp_path, seed):
         write_text(tmp_path / f"labels/{image}.txt", "".join(lines))
         picks = rng.integers(25, size=60)
         seen = np.array([corners(box) for box in boxes[picks] + rng.normal(0, 2, (60, 5))])
-        found[image] = Found(seen, rng.random(60), labels[picks])
+        found[image] = PolygonDetections(seen, rng.random(60), labels[picks])
     task1.write_folder(tmp_path / "found", found, classes)
     ours = assert_equals_the_devkit(tmp_path / "labels", tmp_path / "found", tmp_path)
     assert all(0 < row["AP75_voc12"] < row["AP50_voc12"] < 100 for row in ours.values())

@@ -20,14 +20,15 @@ from pyogrio import raw
 import d2_orient
 from d2_orient import files
 from d2_orient.data.generated import write_geotiff
+from d2_orient.deploy import load_model
 from d2_orient.engine.run_folder import RunFolder
-from d2_orient.evaluation.scoring import Found
+from d2_orient.evaluation.scoring import PolygonDetections
 from d2_orient.modeling import OrientedDetector
 from d2_orient.outputs import Prediction, writer_for
+from d2_orient.system.logs import logging_to
 from d2_orient.workflows import demo
 from d2_orient.workflows import predict as predicting
 from d2_orient.workflows.inputs import find_images
-from d2_orient.workflows.logs import logging_to
 
 MODEL = Path(__file__).parents[1] / "fixtures/format_1.pth"
 BOXES = [(40, 40, 30, 10, 30), (90, 60, 40, 12, -70)]
@@ -37,14 +38,15 @@ OUTPUTS = ["out.geojson", "out.gpkg", "out.csv", "out"]
 
 @pytest.fixture(scope="module")
 def loaded():
-    return predicting.load_model(MODEL)
+    return load_model(MODEL)
 
 
 @pytest.fixture(autouse=True)
 def searches(monkeypatch, loaded, tmp_path):
     """Opens the model once, puts a perfect detector in the network's place and counts its calls."""
     calls = []
-    monkeypatch.setattr(predicting, "load_model", lambda *_: loaded)
+    monkeypatch.setattr("d2_orient.workflows.predictor.load_model", lambda *_: loaded)
+    monkeypatch.setattr(predicting, "_last_loaded", {})
     monkeypatch.setattr(OrientedDetector, "_detect", lambda _, w: calls.append(1) or find_blobs(w))
     monkeypatch.chdir(tmp_path)
     return calls
@@ -367,7 +369,7 @@ def files_of_at_most(size):
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_a_full_disk_gives_one_message_and_loses_nothing(name):
     (few,) = d2_orient.predict(MODEL, scene())
-    found = Found(*(np.repeat(column, 500, axis=0) for column in few.found))
+    found = PolygonDetections(*(np.repeat(column, 500, axis=0) for column in few.found))
     many = Prediction(few.image, few.name, found, few.class_names, few.georeference)
     output = Path(name).resolve()
     writer = writer_for(output, {few.image: few.name}, few.class_names)

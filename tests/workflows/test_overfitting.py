@@ -47,3 +47,10 @@ def test_overfitting(name, real_data, tmp_path):
         name, [*OFFLINE, *SMALL_MODELS[name], *opts, "OUTPUT_DIR", tmp_path], data=tmp_path / "few"
     )
     assert results["few_val"]["bbox"]["AP50_voc12"] >= 90
+
+
+@pytest.mark.parametrize("name", ["soba_nano", "soba_reppoints_nano"])
+def test_soba_net_learns_generated_scenes(name, generated, tmp_path):
+    opts = [*OFFLINE, "SEED", 0, "SOLVER.MAX_ITER", 250, "ORIENT.AUGMENT.CROP", 128]
+    opts += ["SOLVER.IMS_PER_BATCH", 4, "SOLVER.BASE_LR", 0.005, "OUTPUT_DIR", tmp_path]
+    assert train(name, opts, data=generated)["gen_val"]["bbox"]["AP50_voc12"] >= 40

@@ -20,18 +20,18 @@ from timing import run_command
 from d2_orient.data.formats import read_dataset
 from d2_orient.data.records import Scene
 from d2_orient.deploy import load_model
-from d2_orient.evaluation.scoring import Found, Matches, score
+from d2_orient.evaluation.scoring import Matches, PolygonDetections, score
 
-Form = tuple[str, Callable[[np.ndarray], Found]]  # takes BGR
+Form = tuple[str, Callable[[np.ndarray], PolygonDetections]]  # takes BGR
 _PEER = "YOLO26n-OBB"
 
 
 def our_forms(model: Path, typical: list[Scene], work: Path, bf16: bool) -> Iterator[Form]:
     """The checkpoint and its exports. int8 is calibrated on `typical` scenes."""
 
-    def find(detector: Any, image: np.ndarray) -> Found:
+    def find(detector: Any, image: np.ndarray) -> PolygonDetections:
         (output,) = detector([{"image": cv2.cvtColor(image, cv2.COLOR_BGR2RGB)}])
-        return Found.of(output["instances"])
+        return PolygonDetections.of(output["instances"])
 
     def form(path: Path, precision: str = "float32", runtime: str | None = None) -> Any:
         opts = "ORIENT.PRECISION", precision, "MODEL.DEVICE", "cpu"
@@ -56,10 +56,12 @@ def peer_forms(weights: Path, classes: tuple[str, ...], work: Path) -> Iterator[
     """Weights from ``ultralytics_peer.py``, and their export."""
     from ultralytics_peer import load_yolo
 
-    def find(yolo: Any, image: np.ndarray) -> Found:
+    def find(yolo: Any, image: np.ndarray) -> PolygonDetections:
         (result,) = yolo(image, conf=0.001, verbose=False)
         labels = np.array([classes.index(result.names[int(c)]) for c in result.obb.cls], np.int64)
-        return Found(result.obb.xyxyxyxy.double().numpy(), result.obb.conf.numpy(), labels)
+        return PolygonDetections(
+            result.obb.xyxyxyxy.double().numpy(), result.obb.conf.numpy(), labels
+        )
 
     yield "PyTorch", partial(find, load_yolo(weights))
     exported = load_yolo(shutil.copy(weights, work / "peer.pt")).export(format="openvino")

@@ -14,7 +14,7 @@ from d2_orient import geometry
 from d2_orient.data.formats import dota
 from d2_orient.data.formats.listing import Label
 from d2_orient.evaluation import task1
-from d2_orient.evaluation.scoring import Found
+from d2_orient.evaluation.scoring import PolygonDetections
 from d2_orient.workflows.evaluate import evaluate
 
 CLASSES = ("small-vehicle", "large-vehicle")
@@ -34,7 +34,9 @@ def write_scene(root: Path, count: int, side: int) -> None:
     rows = zip(truths.reshape(-1, 8).tolist(), classes, strict=True)
     labels = (Label(quad, CLASSES[index], 0, None) for quad, index in rows)
     dota.write_labels(root / "val/labelTxt/scene.txt", labels)
-    task1.write_folder(root / "found", {"scene": Found(found, rng.random(count), classes)}, CLASSES)
+    task1.write_folder(
+        root / "found", {"scene": PolygonDetections(found, rng.random(count), classes)}, CLASSES
+    )
 
 
 def cpu_seconds(root: Path) -> float:

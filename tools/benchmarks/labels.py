@@ -17,7 +17,7 @@ from d2_orient import geometry
 from d2_orient.data.formats import Options, dota
 from d2_orient.data.formats.listing import Label
 from d2_orient.evaluation import task1
-from d2_orient.evaluation.scoring import Found
+from d2_orient.evaluation.scoring import PolygonDetections
 from d2_orient.workflows.check import check
 from d2_orient.workflows.evaluate import evaluate
 
@@ -51,7 +51,9 @@ def write_results(root: Path, times: float) -> None:
         picks = rng.integers(count, size=round(count * 300 / 29))
         seen = abs(boxes[picks] + rng.normal(0, 3, (len(picks), 5)))
         seen[::2] = rng.uniform(low, high, seen[::2].shape)
-        found[f"P{number:04d}"] = Found(_corners(seen), rng.random(len(seen)), classes[picks])
+        found[f"P{number:04d}"] = PolygonDetections(
+            _corners(seen), rng.random(len(seen)), classes[picks]
+        )
     task1.write_folder(root / "found", found, CLASSES)
     (root / "names.txt").write_text("\n".join(found))
 

@@ -15,8 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import d2_orient
+from d2_orient.config import shipped_configs
 from d2_orient.data.generated import generate_scene
-from d2_orient.loading import shipped_configs
 
 ONE_PASS = ["ORIENT.WINDOW.SIZE", 1024, "ORIENT.TEST.SCALES", 1, "ORIENT.INPUT.LONGER_SIDE", 0]
 
@@ -25,7 +25,7 @@ def untrained_predictor(name: str, *opts: object) -> DefaultPredictor:
     """Detectron2's predictor on random weights, for DOTA's 15 classes."""
     cfg = d2_orient.load_config(name, opts=["ORIENT.BACKBONE.PRETRAINED", False, *opts])
     predictor = DefaultPredictor(cfg)
-    predictor.model.has_weights = True
+    predictor.model.guard.trust()
     return predictor
 
 

@@ -16,7 +16,7 @@ from d2_orient.data.generated import write_geotiff
 from d2_orient.data.rasters import Bands, open_raster
 from d2_orient.data.records import Scene
 from d2_orient.evaluation.analysis import ap50_among
-from d2_orient.evaluation.scoring import Found, Matches, score
+from d2_orient.evaluation.scoring import Matches, PolygonDetections, score
 from d2_orient.tiling import cover
 
 _WIDTH = 8192
@@ -72,7 +72,9 @@ def main() -> None:
     def matched(scenes: list[Scene], *opts: object) -> Matches:
         floor, images = keys.TEST.SCORE_THRESHOLD, [scene.image for scene in scenes]
         results = d2_orient.predict(args.model, images, score_threshold=floor, opts=opts)
-        found: dict[str, Found] = {str(result.image): result.found for result in results}
+        found: dict[str, PolygonDetections] = {
+            str(result.image): result.found for result in results
+        }
         return Matches(scenes, found, keys.CLASSES)
 
     with tempfile.TemporaryDirectory() as folder:

@@ -60,28 +60,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, EventStorage() as storage:
         if args.data is None:
             write_dataset(Path(folder), {"train": 40})
-        d2_orient.register_dataset("bench", args.data or folder)
-        opts = [
-            "OUTPUT_DIR",
-            Path(folder, "run"),
-            "DATASETS.TRAIN",
-            "bench_train",
-            "DATASETS.TEST",
-            (),
-        ]
+        opts = ["OUTPUT_DIR", Path(folder, "run"), "ORIENT.DATA.PATH", args.data or folder]
         trainer: Any = d2_orient.Trainer(
             d2_orient.load_config(args.config_file, None, opts + args.opts)
         )
         trainer.storage, model = storage, trainer.model
         model.targets = timed("Targets and losses", model.targets)
         model.losses = timed("Targets and losses", with_backward(model.losses))
-        for optimizer in trainer.optimizers:
-            optimizer.step = timed("Optimiser", optimizer.step)
+        trainer.optimizer.step = timed("Optimiser", trainer.optimizer.step)
         step = timed("Whole step", trainer.run_step)
         for trainer.iter in range(WARM_UP + STEPS):
             if trainer.iter == WARM_UP:
                 spent.clear()
             step()
+            trainer.scheduler.step()
             spent["Loading"] += storage.history("data_time").latest()
     whole = spent.pop("Whole step")
     spent["Network and the rest"] = whole - sum(spent.values())

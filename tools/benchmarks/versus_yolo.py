@@ -18,10 +18,10 @@ from timing import in_turns, milliseconds, run_command
 from ultralytics_peer import load_yolo
 
 import d2_orient
-from d2_orient import hardware
 from d2_orient.data.formats.folders import Folder
 from d2_orient.data.generated import write_geotiff
 from d2_orient.deploy import load_model
+from d2_orient.system import hardware
 
 UNSCALED = ["ORIENT.INPUT.SCALE", 1, "MODEL.DEVICE", "cpu"]
 _SCENE_SIDE = 8192

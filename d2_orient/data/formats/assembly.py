@@ -13,7 +13,7 @@ import torch
 
 from ... import geometry
 from ...errors import DataError, ImageError
-from ..classes import class_key
+from ..classes import class_key, distinct
 from ..rasters import Raster, open_raster
 from ..rasters.picture import turned_upright
 from ..records import IGNORED, Dataset, Problem, Scene
@@ -36,7 +36,7 @@ def assemble(
     dataset = Dataset(format_name, (), {}, list(listing.problems), list(listing.errors))
     splits = _usable(listing, need_images, dataset.problems)
     entries = list({id(entry): entry for split in splits.values() for entry in split}.values())
-    labels = [label for entry in entries for label in entry.sheet.labels if label.outline]
+    labels = [label for entry in entries for label in entry.label_file.labels if label.outline]
     used = Counter(label.name for label in labels if label.difficult != IGNORED)
     commonest = _distinct(name for name, _ in used.most_common())
     dataset.classes = _distinct(classes or listing.classes or sorted(commonest, key=name_key))
@@ -80,10 +80,7 @@ def _usable(listing: Listing, need_images: bool, problems: list[Problem]) -> dic
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     """Of the spellings that `class_key` takes for one class, the first stands for all."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(class_key(name), _CONTROL.sub("?", " ".join(name.split())))
-    return tuple(spellings.values())
+    return tuple(_CONTROL.sub("?", " ".join(name.split())) for name in distinct(names))
 
 
 class _Draft:
@@ -91,26 +88,28 @@ class _Draft:
 
     def __init__(self, entry: Entry, lookup: dict[str, int | None], dataset: Dataset) -> None:
         self.source = source = entry.source or entry.image or Path()
-        self.labels = [label for label in entry.sheet.labels if label.outline]
+        self.labels = [label for label in entry.label_file.labels if label.outline]
         dataset.problems += [
             _problem("shape that is no box or polygon, left out", source, label)
-            for label in entry.sheet.labels
+            for label in entry.label_file.labels
             if not label.outline
         ]
         for label in self.labels:
             if lookup[label.name] is None or not label.name.strip():
                 raise _bad_class(label, source, dataset.classes)
-        if entry.sheet.in_shares and not entry.image:
+        if entry.label_file.in_shares and not entry.image:
             raise DataError(f"{source}: its coordinates are shares of an image that is not there")
         try:
             raster, damage = open_raster(entry.image) if entry.image else None, ""
         except ImageError as error:
             raster, damage = None, str(error)
         size = (raster.width, raster.height) if raster else (0, 0)
-        self.scales: tuple[float, float] = size if raster and entry.sheet.in_shares else (1, 1)
+        self.scales: tuple[float, float] = size if raster and entry.label_file.in_shares else (1, 1)
         self.as_stored: Raster | None = None  # if the labels were drawn with its EXIF turn ignored
-        if raster and entry.sheet.size and (self.labels or entry.sheet.size == size):
-            self._fit(entry.sheet.size, raster, entry.sheet.ignores_exif, dataset.problems)
+        if raster and entry.label_file.size and (self.labels or entry.label_file.size == size):
+            self._fit(
+                entry.label_file.size, raster, entry.label_file.ignores_exif, dataset.problems
+            )
         self.scene = Scene(
             name=entry.name,
             image=entry.image or source / entry.name,

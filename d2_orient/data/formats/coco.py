@@ -14,7 +14,7 @@ from ...errors import DataError
 from ..records import Dataset, Problem
 from .angles import turns_clockwise, unused_angle
 from .folders import Folder, Mark
-from .listing import Entry, Label, Listing, Options, Sheet
+from .listing import Entry, Label, LabelFile, Listing, Options
 from .outlines import decoded_runs, mask_outline, report_if_all_upright, upright_box
 from .pairing import Listed, located
 from .parsing import JsonFile, difficulty, numbers, place, stated_size
@@ -55,7 +55,7 @@ def read(folder: Folder, options: Options) -> Listing:
 
 def _settle_angles(entries: list[Entry], listing: Listing) -> None:
     """Tools disagree on which way the fifth value turns, so the images are asked."""
-    outlines = ((label.outline for label in entry.sheet.labels) for entry in entries)
+    outlines = ((label.outline for label in entry.label_file.labels) for entry in entries)
     boxes = [[box for box in found if isinstance(box, _Undeclared)] for found in outlines]
     turned = [
         (e, found) for e, found in zip(entries, boxes, strict=True) if any(b[4] for b in found)
@@ -93,16 +93,16 @@ def category_names(file: JsonFile) -> dict[str, str]:
 
 def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
     path, names, split = file.path, category_names(file), split_in(file.path.stem)
-    paths, sheets = {}, {}
+    paths, label_files = {}, {}
     for record, line in file.entries("images", "file_name"):
         with file.reading("an image", line):
             name, key = record["file_name"], id_text(record["id"])
-            if key in sheets:
+            if key in label_files:
                 raise DataError(f"{place(path, line)}: two images have the id {key}")
             if not isinstance(name, str):
                 raise TypeError("its file_name is no text")
             paths[key] = name
-            sheets[key] = Sheet([], stated_size(record.get("width"), record.get("height")))
+            label_files[key] = LabelFile([], stated_size(record.get("width"), record.get("height")))
     if "annotations" not in file.contents:  # the list of an unlabelled test split
         return tuple(names.values()), [Listed(path, name, None, split) for name in paths.values()]
     used, angles, records = set(), [], file.entries("annotations", "category_id")
@@ -113,7 +113,7 @@ def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
         with file.reading(f"annotation {number}", line):
             item = f"annotation id {record['id']}" if "id" in record else f"annotation {number}"
             image_id, category = id_text(record["image_id"]), id_text(record["category_id"])
-            for key, known, kind in (image_id, sheets, "image"), (category, names, "category"):
+            for key, known, kind in (image_id, label_files, "image"), (category, names, "category"):
                 if key not in known:
                     raise DataError(f"{place(path, line)}: {item} names no known {kind}: {key}")
             if has_attributes := isinstance(record.get("attributes"), dict):
@@ -128,7 +128,7 @@ def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
             flag = 2 if is_crowd or record.get("ignore") == 1 else record.get("difficult")
             angle = unused_angle(record, used="rotation" if len(outline) == 5 else "")
             label = Label(outline, names[category], difficulty(flag, path, line), line, item, angle)
-            sheets[image_id].labels.append(label)
+            label_files[image_id].labels.append(label)
             used.add(category)
     if 0 < max(angles, default=0) <= 2 * math.pi:
         raise DataError(
@@ -139,7 +139,9 @@ def _parse(file: JsonFile) -> tuple[tuple[str, ...], list[Listed]]:
     parents = {str(c.get("supercategory")) for c in file.contents["categories"] if c["id"] != 0}
     if "0" not in used and names.get("0") in parents:  # Roboflow's heading over the real classes
         del names["0"]
-    return tuple(names.values()), [Listed(path, paths[key], sheets[key], split) for key in paths]
+    return tuple(names.values()), [
+        Listed(path, paths[key], label_files[key], split) for key in paths
+    ]
 
 
 def _polygon(record: dict[str, Any], path: Path, line: int | None) -> list[float]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from ...errors import DataError
 from .angles import unused_angle, unused_xml_angle
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .outlines import decoded_runs, joined, mask_outline, upright_box
 from .pairing import Listed, located
 from .parsing import Element, difficulty, numbers, point_list, read_xml, stated_size
@@ -51,9 +51,9 @@ def _images(path: Path, listing: Listing) -> list[Listed]:
         groups = [s.get("group_id") if s.tag in ("polygon", "mask") else None for s in shapes]
         groups = [None if group == "0" else group for group in groups]
         labels = joined([_label(shape, path) for shape in shapes], groups)
-        sheet = Sheet(labels, stated_size(element.get("width"), element.get("height")))
+        label_file = LabelFile(labels, stated_size(element.get("width"), element.get("height")))
         split = split_in(subset) or split_in(path.stem)
-        listed.append(Listed(path, f"{subset}/{name}", sheet, split))
+        listed.append(Listed(path, f"{subset}/{name}", label_file, split))
     return listed
 
 

@@ -11,7 +11,7 @@ from ...errors import DataError
 from ..classes import class_key
 from ..records import Dataset, Problem
 from .folders import Folder, by_directory
-from .listing import Entry, Label, Listing, Options, Sheet
+from .listing import Entry, Label, LabelFile, Listing, Options
 from .marks import DOTA_ROWS, YOLO_ROWS
 from .pairing import label_files, paired
 from .parsing import difficulty, is_number, label_rows, numbers, text_lines
@@ -119,9 +119,9 @@ def _one_version(
     return kept, newest
 
 
-def _rows(path: Path) -> Sheet:
+def _rows(path: Path) -> LabelFile:
     """The objects in one label file. Each one's name is still all the text after its corners."""
-    return Sheet([_label(fields, path, line) for line, fields in label_rows(path)])
+    return LabelFile([_label(fields, path, line) for line, fields in label_rows(path)])
 
 
 def _label(fields: list[str], path: Path, line: int) -> Label:
@@ -163,7 +163,7 @@ def _name_classes(entries: Sequence[Entry], declared: list[str], listing: Listin
 
     ``Boeing 737`` is a class. So is ``Type 1`` beside ``Type 3``, unless a row has ``Type 0``.
     """
-    texts = {label.name for entry in entries for label in entry.sheet.labels}
+    texts = {label.name for entry in entries for label in entry.label_file.labels}
     parts = {text: found for text in texts if (found := _name_and_flag(text))}
     flags = defaultdict(set)
     for name, flag in parts.values():
@@ -180,8 +180,8 @@ def _name_classes(entries: Sequence[Entry], declared: list[str], listing: Listin
         elif flag and flag > 2:
             doubtful.add(text)
         meanings[text] = spelled.get(class_key(name), name), min(flag or 0, 2)
-    for entry in (entry for entry in entries if entry.sheet.labels):
-        labels = entry.sheet.labels
+    for entry in (entry for entry in entries if entry.label_file.labels):
+        labels = entry.label_file.labels
         listing.problems += [
             Problem("'difficult' above 2, read as 2", entry.source, label.line)
             for label in (labels if doubtful else ())

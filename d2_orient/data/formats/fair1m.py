@@ -5,7 +5,7 @@ from pathlib import Path
 from ...errors import DataError
 from . import voc
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .parsing import Element, child_text, point_list, read_xml
 
 NAME = "FAIR1M"
@@ -24,10 +24,10 @@ def read(folder: Folder, options: Options) -> Listing:
     return voc.read_files(folder, parse)
 
 
-def parse(path: Path) -> Sheet:
+def parse(path: Path) -> LabelFile:
     """The objects in one label file."""
     root = read_xml(path, "annotation")
-    return Sheet([_label(item, path) for item in root.iter("object")], voc.image_size(root))
+    return LabelFile([_label(item, path) for item in root.iter("object")], voc.image_size(root))
 
 
 def _label(item: Element, path: Path) -> Label:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError, ImageError
-from ...extras import require
 from ...files import is_own_output
+from ...system.extras import require
 from ..rasters import Raster, open_raster
 from ..rasters.georeference import reprojected
 from ..records import IGNORED, Problem
 from .angles import angle_fields, unused_angle
 from .folders import Folder, Mark, Position
-from .listing import Entry, Label, Listing, Options, Sheet
+from .listing import Entry, Label, LabelFile, Listing, Options
 from .matching import Place, Places
 from .outlines import quad_of
 from .path_words import may_share_images, name_key, proper_name, split_in
@@ -190,7 +190,7 @@ class _Reader:
             ]
             part = named if others and named else ""
             entries.append(
-                Entry(image.stem, image, sources[named], Sheet(found + others), named, part)
+                Entry(image.stem, image, sources[named], LabelFile(found + others), named, part)
             )
         return entries
 

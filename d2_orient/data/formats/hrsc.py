@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import DataError
 from .folders import Folder, Mark, find_folder
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .pairing import label_files, paired
 from .parsing import child_numbers, child_text, child_texts, difficulty, read_xml, stated_size
 from .splitting import split_by_lists
@@ -72,7 +72,7 @@ def _class_names(folder: Folder, level: int) -> dict[str, str]:
     return names
 
 
-def parse(path: Path, names: Mapping[str, str] | None = None) -> Sheet:
+def parse(path: Path, names: Mapping[str, str] | None = None) -> LabelFile:
     """The ships in one label file."""
     root, labels = read_xml(path, "hrsc_image"), []
     for ship in root.iter("hrsc_object"):
@@ -83,4 +83,4 @@ def parse(path: Path, names: Mapping[str, str] | None = None) -> Sheet:
             raise DataError(f"{path}:{line}: this ship's <Class_ID> is not in {_TREE}")
         flag = difficulty(texts.get("difficult"), path, line)
         labels.append(Label([*box, -math.degrees(clockwise_radians)], name, flag, line))
-    return Sheet(labels, stated_size(*map(root.findtext, ("img_sizewidth", "img_sizeheight"))))
+    return LabelFile(labels, stated_size(*map(root.findtext, ("img_sizewidth", "img_sizeheight"))))

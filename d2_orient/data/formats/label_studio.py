@@ -12,7 +12,7 @@ from ..rasters import IMAGE_SUFFIXES
 from ..records import Problem
 from .angles import unused_angle
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .pairing import Listed, located
 from .parsing import JsonFile, numbers, stated_size
 from .path_words import split_in
@@ -46,9 +46,9 @@ def _tasks(file: JsonFile, listing: Listing) -> list[Listed]:
         with file.reading(f"task {number}", None):
             item = f"task {task.get('id', number)}"
             regions = _regions(task, file.path, item, listing)
-            sheet = None if regions is None else _sheet(regions, file.path, item)
+            label_file = None if regions is None else _sheet(regions, file.path, item)
             image = _image_path(task.get("data", task))
-            listed.append(Listed(file.path, image, sheet, split_in(file.path.stem)))
+            listed.append(Listed(file.path, image, label_file, split_in(file.path.stem)))
     return listed
 
 
@@ -91,7 +91,7 @@ def _regions(
     return list(regions.values())
 
 
-def _sheet(regions: list[dict[str, Any]], path: Path, task: str) -> Sheet:
+def _sheet(regions: list[dict[str, Any]], path: Path, task: str) -> LabelFile:
     labels, size = [], None
     for number, region in enumerate(regions, 1):
         item = f"{task}, region {number}"
@@ -105,7 +105,7 @@ def _sheet(regions: list[dict[str, Any]], path: Path, task: str) -> Sheet:
         flag = int("difficult" in (str(choice).lower() for choice in region.get("choices", ())))
         angle = unused_angle(region, used="rotation")
         labels.append(Label(_outline(region, size, path), name, flag, None, item, angle))
-    return Sheet(labels, size)
+    return LabelFile(labels, size)
 
 
 def _outline(region: dict[str, Any], size: tuple[float, float], path: Path) -> list[float]:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from .angles import unused_angle
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .outlines import joined, mask_outline, upright_box
 from .pairing import label_files, paired
 from .parsing import JsonFile, difficulty, numbers, stated_size
@@ -36,7 +36,7 @@ def read(folder: Folder, options: Options) -> Listing:
     return listing
 
 
-def parse(path: Path) -> Sheet:
+def parse(path: Path) -> LabelFile:
     """The objects in one label file. Polygons of one label and ``group_id`` are one object."""
     file, labels, groups = JsonFile(path), [], []
     for number, (shape, line) in enumerate(file.entries("shapes", "points"), 1):
@@ -51,7 +51,7 @@ def parse(path: Path) -> Sheet:
             group = shape.get("group_id") if kind in ("polygon", "mask") else None
             groups.append(None if group is None else str(group))
     labels = joined(labels, groups)
-    return Sheet(labels, stated_size(*map(file.contents.get, ("imageWidth", "imageHeight"))))
+    return LabelFile(labels, stated_size(*map(file.contents.get, ("imageWidth", "imageHeight"))))
 
 
 def _outline(shape: dict[str, Any], kind: str, points: list[float]) -> list[float]:

@@ -30,7 +30,7 @@ class Label(NamedTuple):
     unused_angle: tuple[str, float] | None = None  # a field that looks like one, and its value
 
 
-class Sheet(NamedTuple):
+class LabelFile(NamedTuple):
     """What a label file says about one image."""
 
     labels: list[Label]
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     name: str
     image: Path | None
     source: Path | None
-    sheet: Sheet = Sheet([])
+    label_file: LabelFile = LabelFile([])
     split: str | None = None  # if the label file says so, whatever the folders are called
     part: str = ""  # see `Scene.part`
 

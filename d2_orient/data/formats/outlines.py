@@ -67,8 +67,8 @@ def joined(labels: Sequence[Label], groups: Sequence[object]) -> list[Label]:
 
 def report_if_all_upright(entries: Sequence[Entry], source: Path, listing: Listing) -> None:
     """Some exports keep only the upright envelopes of boxes that were drawn turned."""
-    outlines = (label.outline for entry in entries for label in entry.sheet.labels)
-    has_labels = any(entry.sheet.labels for entry in entries)
+    outlines = (label.outline for entry in entries for label in entry.label_file.labels)
+    has_labels = any(entry.label_file.labels for entry in entries)
     if has_labels and all(len(outline) == 5 and not outline[4] for outline in outlines):
         kind = "no object is rotated; if any was drawn so, export a format that keeps angles"
         listing.problems.append(Problem(kind, source))

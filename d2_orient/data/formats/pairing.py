@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...errors import DataError
 from ..records import Problem
 from .folders import Folder, Mark, by_directory, directory_of
-from .listing import Entry, Listing, Sheet
+from .listing import Entry, LabelFile, Listing
 from .matching import Matcher, Wanted, in_another_folder
 from .path_words import MAIN_SPLITS, name_key, names_a_role, names_a_spare, split_name
 
@@ -54,7 +54,7 @@ def is_empty_label_file(folder: Folder, path: Path) -> bool:
 def paired(
     folder: Folder,
     sources: Sequence[Path],
-    parse: Callable[[Path], Sheet],
+    parse: Callable[[Path], LabelFile],
     mark: Mark,
     listing: Listing,
     images: Sequence[Path] | None = None,
@@ -124,7 +124,9 @@ def _without_spares(folder: Folder, entries: list[Entry], listing: Listing) -> l
         return entries
 
     def contents(entry: Entry) -> tuple[object, ...]:
-        outlines = (tuple(label.outline) for label in entry.sheet.labels) if entry.image else ()
+        outlines = (
+            (tuple(label.outline) for label in entry.label_file.labels) if entry.image else ()
+        )
         return name_key(entry.name), *outlines
 
     others = {contents(e) for e, at in zip(entries, positions, strict=True) if at not in spare}
@@ -162,7 +164,7 @@ class Listed(NamedTuple):
 
     source: Path
     path: str
-    sheet: Sheet | None
+    label_file: LabelFile | None
     split: str | None = None
 
 
@@ -180,7 +182,7 @@ def located(folder: Folder, listed: Sequence[Listed], listing: Listing) -> list[
     for item, one, image, split, key in zip(listed, wanted, found, splits, keys, strict=True):
         if not split and key in in_a_split:  # as all.json beside train.json and val.json
             listing.pass_over([item.source], "labels that the file of a split has too")
-        elif item.sheet is None:
+        elif item.label_file is None:
             entries += [Entry(image.stem, image, None, split=split)] if image else []
         else:
             if image and (first := seen.setdefault((split, id(image)), item.source)) != item.source:
@@ -190,6 +192,6 @@ def located(folder: Folder, listed: Sequence[Listed], listing: Listing) -> list[
                 listing.problems.append(Problem(kind, item.source, None, item.path))
             split = split or (one.stated.split if one.stated and not image else None)
             entries.append(
-                Entry(image.stem if image else one.stem, image, item.source, item.sheet, split)
+                Entry(image.stem if image else one.stem, image, item.source, item.label_file, split)
             )
     return entries + unlabelled(folder, folder.images(), [image for image in found if image])

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..records import IGNORED
 from .coco import category_names, id_text
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .pairing import label_files, paired
 from .parsing import JsonFile, numbers, stated_size
 from .splitting import split_by_lists
@@ -33,7 +33,7 @@ def read(folder: Folder, options: Options) -> Listing:
     return listing
 
 
-def parse(path: Path, classes: dict[str, None]) -> Sheet:
+def parse(path: Path, classes: dict[str, None]) -> LabelFile:
     """The objects in one label file. The classes that it declares are added to `classes`."""
     file, labels = JsonFile(path), []
     names = category_names(file)
@@ -49,4 +49,4 @@ def parse(path: Path, classes: dict[str, None]) -> Sheet:
             labels.append(Label(outline, names[category], flag, line, item))
     with file.reading("the image", None):
         image = file.contents["images"]
-        return Sheet(labels, stated_size(image.get("width"), image.get("height")))
+        return LabelFile(labels, stated_size(image.get("width"), image.get("height")))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import DataError
 from .folders import Folder, Mark, find_folder
-from .listing import Entry, Label, Listing, Options, Sheet
+from .listing import Entry, Label, LabelFile, Listing, Options
 from .marks import YOLO_ROWS
 from .pairing import paired
 from .parsing import is_number, label_rows, numbers
@@ -57,7 +57,7 @@ def _renumbered(entry: Entry) -> Entry:
     return entry._replace(name=f"plane_{entry.name}")
 
 
-def parse(path: Path, folder_class: str | None = None) -> Sheet:
+def parse(path: Path, folder_class: str | None = None) -> LabelFile:
     """The objects in one label file. Its angle column follows no one convention and is unused."""
     labels = []
     for line, fields in label_rows(path):
@@ -69,4 +69,4 @@ def parse(path: Path, folder_class: str | None = None) -> Sheet:
             wanted = "13 numbers" if folder_class else "a class and 13 numbers"
             raise DataError(f"{path}:{line}: expected {wanted}, found {len(fields)} numbers")
         labels.append(Label(corners, _ALIASES.get(name, name), 0, line))
-    return Sheet(labels)
+    return LabelFile(labels)

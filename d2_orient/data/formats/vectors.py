@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError
-from ...extras import require
+from ...system.extras import require
 from .parsing import JsonFile, difficulty, place
 from .path_words import proper_name, split_in
 

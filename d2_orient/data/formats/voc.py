@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import DataError
 from .angles import unused_angle, unused_xml_angle
 from .folders import Folder, Mark
-from .listing import Label, Listing, Options, Sheet
+from .listing import Label, LabelFile, Listing, Options
 from .outlines import upright_box
 from .pairing import label_files, paired
 from .parsing import Element, child_numbers, child_texts, difficulty, numbers, read_xml, stated_size
@@ -38,7 +38,7 @@ def read(folder: Folder, options: Options) -> Listing:
     return read_files(folder, parse)
 
 
-def read_files(folder: Folder, parse_file: Callable[[Path], Sheet]) -> Listing:
+def read_files(folder: Folder, parse_file: Callable[[Path], LabelFile]) -> Listing:
     """Pair and split the files that open with ``<annotation>``."""
     listing = Listing()
     sources = label_files(folder, _MARK, listing)
@@ -51,12 +51,12 @@ def image_size(root: Element) -> tuple[float, float] | None:
     return stated_size(root.findtext("size/width"), root.findtext("size/height"))
 
 
-def parse(path: Path) -> Sheet:
+def parse(path: Path) -> LabelFile:
     """The objects in one label file."""
     root = read_xml(path, "annotation")
     labels = [read_object(item, path) for item in root.iter("object")]
     from_rolabelimg = root.find("object/type") is not None
-    return Sheet(labels, image_size(root), ignores_exif=from_rolabelimg)
+    return LabelFile(labels, image_size(root), ignores_exif=from_rolabelimg)
 
 
 def read_object(item: Element, path: Path) -> Label:

@@ -9,7 +9,7 @@ import yaml
 from ...errors import DataError
 from ..records import Dataset, Problem
 from .folders import Folder
-from .listing import Entry, Label, Listing, Options, Sheet
+from .listing import Entry, Label, LabelFile, Listing, Options
 from .marks import DOTA_ROWS, YOLO_ROWS
 from .outlines import report_if_all_upright
 from .pairing import label_files, paired
@@ -106,7 +106,7 @@ def _follow_settings(
     split_by_paths(folder, others, listing)
 
 
-def parse(path: Path, classes: ClassList | None, listing: Listing) -> Sheet:
+def parse(path: Path, classes: ClassList | None, listing: Listing) -> LabelFile:
     """The objects in one label file: corners, longer polygons or upright boxes."""
     labels, unused = [], dict[str, int]()
     for line, (first, *fields) in label_rows(path):
@@ -138,7 +138,7 @@ def parse(path: Path, classes: ClassList | None, listing: Listing) -> Sheet:
         name = classes.names[int(index)] if classes else str(int(index))
         labels.append(Label([*values, 0] if len(values) == 4 else values, name, 0, line))
     listing.problems += [Problem(kind, path, line) for kind, line in unused.items()]
-    return Sheet(labels, in_shares=True)
+    return LabelFile(labels, in_shares=True)
 
 
 def _has_keypoints(values: list[float]) -> bool:

@@ -1,5 +1,6 @@
 """Pixels from files: ordinary pictures through OpenCV, and rasters by window through GDAL."""
 
+from .arrays import ArrayRaster
 from .bands import Bands, View
 from .decoded import DecodedImages
 from .georeference import Georeference
@@ -8,6 +9,7 @@ from .raster import Raster
 
 __all__ = [
     "IMAGE_SUFFIXES",
+    "ArrayRaster",
     "Bands",
     "DecodedImages",
     "Georeference",

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...extras import require
+from ...system.extras import require
 from .picture import Picture
 from .raster import Raster
 

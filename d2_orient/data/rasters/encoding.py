@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ...errors import ImageError
-from ...extras import require
+from ...system.extras import require
 from .companions import opened_by_gdal
 from .raster import Raster
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError
-from ...extras import require
+from ...system.extras import require
 from ...tiling import PixelSize
 
 LON_LAT = "OGC:CRS84"

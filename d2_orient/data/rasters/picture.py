@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .missing import is_mask
-from .raster import Layout, Raster, unreadable
+from .raster import Raster, WholeRaster, unreadable
 
 SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".webp")
 
@@ -27,7 +27,7 @@ def _header(path: Path) -> Image.Image:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-class Picture(Raster):
+class Picture(WholeRaster):
     """Grey or RGB, of 8 or 16 bits. Pixels with an alpha of 0 are missing."""
 
     def __init__(self, path: Path) -> None:
@@ -63,25 +63,13 @@ class Picture(Raster):
             return np.ascontiguousarray(pixels[..., None]), None
         if pixels.shape[2] == 3:
             return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=np.ascontiguousarray(pixels)), None
-        alpha = pixels[..., 3:]
-        missing = alpha == 0 if not alpha.all() and is_mask(alpha[::4, ::4]) else None
         colours = pixels[..., :1].copy() if self._grey else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB)
-        return colours, missing
+        return colours, transparent(pixels[..., 3:])
 
-    @property
-    def layout(self) -> Layout:
-        """Its bands. Asking decodes it."""
-        pixels, _ = self._decoded
-        return Layout(pixels.dtype.name, pixels.shape[2], list(range(pixels.shape[2])))
 
-    def read(
-        self, rows: slice, columns: slice, bands: list[int]
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """A view of the decoded pixels, if the bands are all of them."""
-        pixels, missing = self._decoded
-        pixels = pixels[rows, columns]
-        pixels = pixels if bands == self.layout.colours else pixels.take(bands, 2)
-        return pixels, None if missing is None else missing[rows, columns]
+def transparent(alpha: np.ndarray) -> np.ndarray | None:
+    """The pixels that an alpha band marks as missing, if any."""
+    return alpha == 0 if not alpha.all() and is_mask(alpha[::4, ::4]) else None
 
 
 def _mirrored(raster: Raster) -> list[bool]:

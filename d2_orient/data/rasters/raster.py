@@ -59,6 +59,32 @@ class Raster(ABC):
         """``[H, W, bands]`` values and, if any may be missing, a mask of those that are."""
 
 
+class WholeRaster(Raster):
+    """One whose pixels are all in memory at once."""
+
+    @property
+    @abstractmethod
+    def _decoded(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """``[H, W, bands]`` values, and where any are missing."""
+
+    @property
+    def layout(self) -> Layout:
+        """Its bands. Asking decodes it."""
+        pixels, _ = self._decoded
+        return Layout(pixels.dtype.name, pixels.shape[2], list(range(pixels.shape[2])))
+
+    def read(
+        self, rows: slice, columns: slice, bands: list[int]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """A view of the decoded pixels, if the bands are all of them."""
+        pixels, missing = self._decoded
+        if missing is not None:
+            missing = missing[rows, columns]
+            missing = missing if missing.shape[2] == 1 else missing.take(bands, 2)
+        pixels = pixels[rows, columns]
+        return pixels if bands == list(range(pixels.shape[2])) else pixels.take(bands, 2), missing
+
+
 def unreadable(path: Path, cause: object) -> ImageError:
     """The error for a file that cannot be opened or decoded."""
     return ImageError(f"{path} cannot be read as an image: {cause}")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import ImageError
-from ...extras import require
+from ...system.extras import require
 from .georeference import Georeference, projection_file
 from .missing import MARGIN, holes, is_mask
 from .raster import Layout, Raster, unreadable

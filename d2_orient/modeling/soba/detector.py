@@ -1,12 +1,14 @@
 """The SOBA-Net meta-architecture."""
 
 import torch
-from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from torch import Tensor
 
 from ...tiling import Detections
 from ..detector import OrientedDetector
 from ..focal import negative_terms
+from ..pyramids import of_one_width
 from ..targets import Targets, mean_over_devices
 from .grid import Level, cached_grid
 from .matchers import match_nearest
@@ -18,6 +20,11 @@ _FOCAL_ALPHA = 0.25
 @META_ARCH_REGISTRY.register()
 class SOBANet(OrientedDetector):
     """A dense detector whose head refines its boxes in stages, each matched on its own."""
+
+    @classmethod
+    def adapted_backbone(cls, cfg: CfgNode, backbone: Backbone) -> Backbone:
+        """Stages of several widths get an FPN."""
+        return of_one_width(cfg, backbone)
 
     def losses(self, outputs: SOBAOutputs, targets: Targets) -> dict[str, Tensor]:
         """For each stage, its regression loss and, if it has scores, their focal loss."""
@@ -39,7 +46,9 @@ class SOBANet(OrientedDetector):
                 if ignored is not None:
                     background[ignored] = False
                 background[at] = True  # a positive cell is background to the other classes
-                focal = _focal_loss(stage.logits, background, (*at, targets.classes[objects]))
+                images = torch.arange(len(counted), device=counted.device)[:, None]
+                logits = targets.taught(stage.logits, images, grid.centres)
+                focal = _focal_loss(logits, background, (*at, targets.classes[objects]))
                 losses[f"loss_class{number}"] = focal / count
         return losses
 

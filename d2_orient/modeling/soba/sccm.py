@@ -6,6 +6,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
+from ..pyramids import of_one_width
 from ..registry import lookup
 
 
@@ -63,4 +64,4 @@ def build_sccm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
     """The backbone that ``ORIENT.NECK.PYRAMID`` names, gated if ``ORIENT.NECK.SCCM`` is on."""
     keys = cfg.ORIENT.NECK
     pyramid = lookup(BACKBONE_REGISTRY, keys.PYRAMID, "ORIENT.NECK.PYRAMID")(cfg, input_shape)
-    return GatedPyramid(pyramid) if keys.SCCM else pyramid
+    return GatedPyramid(of_one_width(cfg, pyramid)) if keys.SCCM else pyramid

@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from torch import Tensor
 from torch.nn import functional
 
-from ... import geometry, hardware
+from ... import geometry
+from ...system import hardware
 from ...tiling import Detections
 from ..detector import OrientedDetector
 from ..registry import HEAD_REGISTRY
@@ -16,6 +17,7 @@ from ..targets import Targets
 from . import coder
 from .heads import SurroundOutputs
 from .matchers import Positives
+from .necks import MergingNeck, SumMerge
 from .refiner import BoxRefiner
 
 _POSITIVES, _ALARMS = 20, 8  # boxes that a refiner learns from, for each window of a batch
@@ -48,8 +50,23 @@ class SurroundNet(OrientedDetector):
             "refiner": BoxRefiner(len(keys.CLASSES)) if refines else None,
         }
 
+    @classmethod
+    def adapted_backbone(cls, cfg: CfgNode, backbone: Backbone) -> Backbone:
+        """Several maps, such as an FPN's, are merged into one at the finest stride."""
+        merges, widths = len(backbone.output_shape()) - 1, cfg.ORIENT.NECK.CHANNELS
+        if not merges:
+            return backbone
+        return MergingNeck(backbone, [*widths, *widths[-1:] * merges][:merges], SumMerge)
+
     def losses(self, outputs: SurroundOutputs, targets: Targets) -> dict[str, Tensor]:
         """Match, then apply the loss. A refiner learns from some of the boxes that come out."""
+        if targets.unlabelled is not None:
+            images, y, x = torch.meshgrid(
+                *(torch.arange(n, device=self.device) for n in outputs.heat.shape[:3]),
+                indexing="ij",
+            )
+            centres = (torch.stack([x, y], 3) + 0.5) * outputs.stride
+            outputs = outputs._replace(heat=targets.taught(outputs.heat, images, centres))
         positives = self.matcher(targets, outputs.stride, *outputs.heat.shape[1:3])
         losses = self.loss(outputs, targets, positives)
         if self.refiner is None or outputs.features is None:

@@ -84,6 +84,7 @@ class BoxRefiner(nn.Module):
         boxes[:, 2:4].clamp_(min=2)
         boxes[:, 4] += 180 * torch.randint(2, images.shape, device=boxes.device)  # either end first
         logits, refined = self(features, stride, images, boxes)
+        logits = targets.taught(logits, images, boxes[:, :2])
         rows, columns, ious = geometry.sparse_iou(refined.detach(), targets.boxes)
         ious = ious.to(logits) * (images[rows] == targets.images[columns])
         places = rows * logits.shape[1] + targets.classes[columns]

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from detectron2.utils import comm
 from torch.multiprocessing import ProcessExitedException, start_processes
 
-from .errors import ConfigError
+from ..errors import ConfigError
 
 _GRACE_SECONDS = 10  # for the others to end once one process has failed
 

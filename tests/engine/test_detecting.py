@@ -5,7 +5,7 @@ import torch
 
 from d2_orient.data.rasters import Bands, View, open_raster
 from d2_orient.deploy import load_model
-from d2_orient.engine.searching import searched
+from d2_orient.engine.detecting import detect_scenes
 from d2_orient.errors import ImageError
 from d2_orient.modeling import OrientedDetector
 
@@ -25,7 +25,7 @@ def test_batching_scenes_changes_nothing_and_loses_only_a_damaged_one(
     alone = [model([{"image": view}])[0]["instances"] for view in views]
     monkeypatch.setattr(OrientedDetector, "batch_pixels", batch_pixels)
     damaged = Damaged(*(getattr(views[0], field.name) for field in dataclasses.fields(View)))
-    results = list(searched(model, [views[0], "done", *views[1:], damaged]))
+    results = list(detect_scenes(model, [views[0], "done", *views[1:], damaged]))
     assert (results.pop(1), str(results.pop())) == ("done", "damaged")
     for a, b in zip(alone, results, strict=True):
         assert len(a) > 0

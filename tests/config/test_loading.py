@@ -5,7 +5,7 @@ from helpers import write_text
 
 import d2_orient
 from d2_orient import ConfigError, WeightsError, checkpoint, load_config
-from d2_orient.loading import shipped_configs
+from d2_orient.config import shipped_configs
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -84,7 +84,7 @@ def test_bad_files(tmp_path):
 def test_a_checkpoint_describes_itself(trained):
     path = trained / "model_final.pth"
     stored = torch.load(path, weights_only=True)
-    assert (stored["format_version"], stored["classes"]) == (1, ["plane", "ship", "vehicle"])
+    assert (stored["format_version"], stored["classes"]) == (2, ["plane", "ship", "vehicle"])
     assert stored["pixel_mean"] == pytest.approx([123.675, 116.28, 103.53])
     assert all(isinstance(tensor, torch.Tensor) for tensor in stored["model"].values())
     assert str(trained.parent) not in str(stored["config"])

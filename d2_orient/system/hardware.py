@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .errors import OrientError
+from ..errors import OrientError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 

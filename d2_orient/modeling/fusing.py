@@ -17,37 +17,26 @@ from .winograd import WinogradConv
 Call = tuple[nn.Module, Tensor, Tensor]  # a layer, its input and its output
 
 
-class InferenceCopy:
-    """Computes what `network` does in evaluation, for as long as it is `current`."""
+def fused(network: nn.Module, probe: Tensor, bf16: bool) -> nn.Module:
+    """A copy that computes what `network` does in evaluation.
 
-    def __init__(self, network: nn.Module, probe: Tensor, bf16: bool) -> None:
-        """`probe` is a small input, which shows how the layers are connected.
-
-        With `bf16`, the copy must run under autocast.
-        """
-        self._sources = [t for t in network.state_dict().values() if not t.is_inference()]
-        self._edits = self._count_edits()
-        self.network = copy.deepcopy(network)
-        expected = _fold_norms(self.network, probe)
-        if not _alike(self.network(probe), expected):  # a convolution also fed something else
-            self.network = copy.deepcopy(network)
-        if not probe.is_cpu:
-            return
-        for layer in self.network.modules():
-            if not bf16 and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
-                # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
-                layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
-        native = torch.cpu._is_avx512_bf16_supported() if bf16 else torch.cpu._is_avx2_supported()
-        if native and torch.backends.mkldnn.is_available():
-            _fold_relus(self.network, probe, torch.bfloat16 if bf16 else torch.float32)
-
-    @property
-    def current(self) -> bool:
-        """Whether the original's tensors are as they were."""
-        return self._edits == self._count_edits()
-
-    def _count_edits(self) -> int:
-        return sum(tensor._version for tensor in self._sources)
+    `probe` is a small input, which shows how the layers are connected. With `bf16`, the copy must
+    run under autocast.
+    """
+    result = copy.deepcopy(network)
+    expected = _fold_norms(result, probe)
+    if not _alike(result(probe), expected):  # a convolution also fed something else
+        result = copy.deepcopy(network)
+    if not probe.is_cpu:
+        return result
+    for layer in result.modules():
+        if not bf16 and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
+            # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
+            layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
+    native = torch.cpu._is_avx512_bf16_supported() if bf16 else torch.cpu._is_avx2_supported()
+    if native and torch.backends.mkldnn.is_available():
+        _fold_relus(result, probe, torch.bfloat16 if bf16 else torch.float32)
+    return result
 
 
 def _trace(

@@ -5,7 +5,7 @@ import os
 import sys
 from types import ModuleType
 
-from .errors import OrientError
+from ..errors import OrientError
 
 _EXTRA_OF = {
     "rasterio": "geo",

@@ -12,7 +12,7 @@ from ..modeling import OrientedDetector
 Other = TypeVar("Other")
 
 
-def searched(
+def detect_scenes(
     model: OrientedDetector,
     scenes: Iterable[View | Other],
     progress: Callable[[float], None] | None = None,

@@ -41,14 +41,20 @@ class _FileHandler(logging.FileHandler):
 
 @contextmanager
 def logging_to(folder: str | Path | None = None, quiet: bool = False) -> Iterator[None]:
-    """Send the main process's messages to the console, and to ``log.txt`` in any `folder`."""
+    """Send the main process's messages to the console, and to ``log.txt`` in any `folder`.
+
+    Within another such block, it adds only what that one lacks.
+    """
     logger = logging.getLogger("d2_orient")
     heard = comm.is_main_process() and not quiet
-    handlers: list[logging.Handler] = [_ConsoleHandler() if heard else logging.NullHandler()]
+    handlers: list[logging.Handler] = [logging.NullHandler()]
+    if heard and not any(isinstance(handler, _ConsoleHandler) for handler in logger.handlers):
+        handlers.append(_ConsoleHandler())
     if folder is not None and heard:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        log = Path(folder, "log.txt")
-        handlers.append(_FileHandler(log, encoding="utf-8", errors="backslashreplace"))
+        log = str(Path(folder, "log.txt").resolve())
+        if log not in (getattr(handler, "baseFilename", None) for handler in logger.handlers):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            handlers.append(_FileHandler(log, encoding="utf-8", errors="backslashreplace"))
     logger.setLevel(logging.INFO)
     for handler in handlers:
         handler.setFormatter(logging.Formatter(_FORMAT))

@@ -1,0 +1,1 @@
+"""The machine and the process: devices, optional libraries, threads, processes and logs."""
