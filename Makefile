@@ -1,11 +1,12 @@
 PREFIX := $(CURDIR)/.conda
-ENVIRONMENT := environment.yml
+ENVIRONMENT := environment$(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),-cuda).yml
+CREATED := .conda/.created-from-$(notdir $(ENVIRONMENT))
 BIN := .conda/bin
 MANAGER := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))) $(MAMBA_EXE) $(CONDA_EXE))
 MMROTATE := output/mmrotate
 PIP := $(BIN)/python -m pip install --quiet --root-user-action ignore
 
-.PHONY: demo test lint bench env
+.PHONY: demo test lint bench gpu-check env
 
 demo: env
 	$(BIN)/d2-orient demo
@@ -36,6 +37,9 @@ endif
 	$(BIN)/python tools/benchmarks/training_step.py
 	$(BIN)/python tools/benchmarks/models.py
 
+gpu-check: env
+	$(BIN)/python tools/benchmarks/gpu.py
+
 env: .conda/.installed
 
 $(MMROTATE)/.created:
@@ -44,7 +48,7 @@ $(MMROTATE)/.created:
 	$(MMROTATE)/bin/python -m pip install --quiet --no-deps mmrotate==1.0.0rc1 e2cnn
 	touch $@
 
-.conda/.created: $(ENVIRONMENT)
+$(CREATED): $(ENVIRONMENT)
 ifeq ($(MANAGER),)
 	@echo "error: set-up needs micromamba, mamba or conda on PATH, and found none." >&2
 	@echo "Install one, for example from https://conda-forge.org/download/" >&2
@@ -55,6 +59,6 @@ endif
 	"$(MANAGER)" env create --yes --quiet --prefix "$(PREFIX)" --file $(ENVIRONMENT)
 	touch $@
 
-.conda/.installed: .conda/.created pyproject.toml
+.conda/.installed: $(CREATED) pyproject.toml
 	$(PIP) --editable ".[geo,export,test]"
 	touch $@

@@ -1,4 +1,4 @@
-# For NVIDIA GPUs: `make env ENVIRONMENT=environment-cuda.yml`. pip then adds the project and OpenCV.
+# What `make env` creates where there is an NVIDIA GPU. pip then adds the project and OpenCV.
 channels:
   - conda-forge
   - nodefaults

@@ -29,3 +29,5 @@ ORIENT:
     OPTIMIZER: sgd
     WARMUP: 0.03125  # 500 steps
     DECAY: steps
+  TEST:
+    NMS_THRESHOLD: 0.2  # at 0.1, parked planes suppress each other

@@ -2,4 +2,4 @@ _BASE_: Base-SOBA.yaml
 ORIENT:
   RECIPE: soba_R101
   BACKBONE:
-    NAME: resnet101.a1h_in1k
+    NAME: resnet101.tv_in1k

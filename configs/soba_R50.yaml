@@ -2,4 +2,4 @@ _BASE_: Base-SOBA.yaml
 ORIENT:
   RECIPE: soba_R50
   BACKBONE:
-    NAME: resnet50.a1_in1k
+    NAME: resnet50.tv_in1k

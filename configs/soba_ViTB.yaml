@@ -6,9 +6,11 @@ SOLVER:
 ORIENT:
   RECIPE: soba_ViTB
   BACKBONE:
-    NAME: vit_base_patch16_224.mae
+    NAME: vit_base_patch16_224.mae  # these weights are CC BY-NC 4.0
   NECK:
     PYRAMID: build_vit_pyramid_backbone
+  WINDOW:
+    PADDED: True  # so that the table of positions is stretched as in training
   AUGMENT:
     SCALES: [0.5, 1.0, 1.5]
     JITTER: [1.0, 1.0]

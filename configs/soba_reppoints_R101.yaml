@@ -1,6 +1,8 @@
 _BASE_: soba_R101.yaml
 ORIENT:
   RECIPE: soba_reppoints_R101
+  WINDOW:
+    PADDED: True  # GroupNorm takes its statistics from the whole window
   HEAD:
     NAME: PointHead
     DEPTH: 3

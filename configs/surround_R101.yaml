@@ -2,4 +2,4 @@ _BASE_: Base-Surround.yaml
 ORIENT:
   RECIPE: surround_R101
   BACKBONE:
-    NAME: resnet101.a1h_in1k
+    NAME: resnet101.tv_in1k

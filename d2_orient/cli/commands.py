@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import IMPORTED_AT
+from ..config import parse_overrides, user_config
 from ..data.formats import Options
 from ..data.selection import ClassSelection
 from ..errors import DataError, OrientError, Stopped
@@ -42,12 +43,15 @@ def _guarded(command: Callable[[argparse.Namespace], None], args: argparse.Names
 
 
 def _train(args: argparse.Namespace) -> None:
+    on_gpus = user_config(args.config_file, parse_overrides(args.opts)).MODEL.DEVICE != "cpu"
     if args.num_gpus * args.num_machines == 1:
-        with distributed.joined(gradients=True):
+        with distributed.joined(gradients=True, on_gpus=on_gpus):
             _train_here(args)
     else:
         task = functools.partial(_guarded, _train_here, args)
-        distributed.launch(task, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+        distributed.launch(
+            task, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, on_gpus
+        )
 
 
 def _train_here(args: argparse.Namespace) -> None:

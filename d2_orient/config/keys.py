@@ -55,8 +55,8 @@ KEYS = {
     "ORIENT.RECIPE": Key(""),
     # The class names, in the order of pred_classes.
     "ORIENT.CLASSES": Key((), role=Role.MODEL, open=(), item=""),
-    # auto (bf16 where it is native), bf16 or float32; for the network only.
-    "ORIENT.PRECISION": Key("auto", one_of("auto", "bf16", "float32")),
+    # For the network only. auto is bf16 where that is native, and float16 on a V100 or T4.
+    "ORIENT.PRECISION": Key("auto", one_of("auto", "bf16", "float16", "float32")),
     # A labelled folder that supplies DATASETS. --data sets it.
     "ORIENT.DATA.PATH": Key(""),
     # The folders of any further --data flags.
@@ -95,6 +95,8 @@ KEYS = {
     "ORIENT.WINDOW.SIZE": Key(1024, _SIDE, role=Role.MODEL, open=0),
     # Neighbouring windows share at least this many px.
     "ORIENT.WINDOW.OVERLAP": Key(200, NOT_NEGATIVE, role=Role.MODEL, open=-1),
+    # Pad every window to SIZE, for a network whose outputs depend on the size of its input.
+    "ORIENT.WINDOW.PADDED": Key(False, role=Role.MODEL),
     # The side of a training window, in px.
     "ORIENT.AUGMENT.CROP": Key(1024, between(64, 32768), open=0),
     # A learned CROP lies between this and twice this, in px.

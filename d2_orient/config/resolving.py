@@ -25,7 +25,7 @@ from .keys import Role
 from .stock_keys import NEUTRALISED, defaults, refuse_unused, translated, uses_timm
 from .values import Values, assign, flatten, plain
 
-Learn = Callable[[CfgNode], None]  # fills in the open keys from the training data
+Learn = Callable[[CfgNode], object]  # fills in the open keys from the training data
 
 # An attribute of a config that we made, with those of its values that the user did not choose.
 _NOT_CHOSEN = "_d2_orient_not_chosen"

@@ -93,7 +93,7 @@ _TRANSLATED: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "MODEL.RETINANET.NMS_THRESH_TEST": ("ORIENT.TEST.NMS_THRESHOLD", float),
     "MODEL.RETINANET.TOPK_CANDIDATES_TEST": ("ORIENT.TEST.CANDIDATES", int),
     "INPUT.RANDOM_FLIP": ("ORIENT.AUGMENT.FLIP", lambda value: value != "none"),
-    "SOLVER.AMP.ENABLED": ("ORIENT.PRECISION", lambda value: "bf16" if value else "float32"),
+    "SOLVER.AMP.ENABLED": ("ORIENT.PRECISION", lambda value: "auto" if value else "float32"),
 }
 
 # What does the job of a refused key. The first pattern that matches its start counts.

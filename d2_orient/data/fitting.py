@@ -37,8 +37,8 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
     if not keys.INPUT.DTYPE:
         _fit_bands(cfg, scenes)
     if not keys.INPUT.RESOLUTION:
-        sizes = [max(scene.pixel_size) for scene in scenes if scene.pixel_size]
-        keys.INPUT.RESOLUTION = float(np.median(sizes)) if len(sizes) == len(scenes) else -1.0
+        metres = [max(scene.pixel_size) for scene in scenes if scene.pixel_size]
+        keys.INPUT.RESOLUTION = float(np.median(metres)) if len(metres) == len(scenes) else -1.0
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
     boxes, classes = _targets(scenes, Resize.from_config(cfg))

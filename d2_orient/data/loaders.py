@@ -44,12 +44,18 @@ class TrainingWindows:
     """An endless stream of batches. Each window depends only on the seed, the step and its slot."""
 
     def __init__(
-        self, mapper: RotatedDatasetMapper, batch_size: int, seed: int, workers: int
+        self,
+        mapper: RotatedDatasetMapper,
+        batch_size: int,
+        seed: int,
+        workers: int,
+        pinned: bool = False,
     ) -> None:
         self.mapper = mapper
         self.slots = range(comm.get_rank(), batch_size, comm.get_world_size())
         self.seed = seed
         self.workers = workers
+        self.pinned = pinned  # so that a GPU copies a batch while it works
         self.start = 0  # the step whose batch an iterator gives first
 
     def batch(self, step: int) -> list[Sample]:
@@ -65,6 +71,7 @@ class TrainingWindows:
             sampler=itertools.count(self.start),
             num_workers=self.workers,
             collate_fn=_unchanged,
+            pin_memory=self.pinned,
             worker_init_fn=_start_worker,
         ):
             if isinstance(batch, OrientError):

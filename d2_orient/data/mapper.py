@@ -185,14 +185,14 @@ class RotatedDatasetMapper:
             whole = np.array([0, 0, self.crop, self.crop])
             for tile, shot in self._tiles(whole, cuts, sampler, rng):
                 x0, y0, x1, y1 = tile
-                quads, *labels = self._cut(shot, canvases[slot, y0:y1, x0:x1], rng)
+                quads, *columns = self._cut(shot, canvases[slot, y0:y1, x0:x1], rng)
                 if missing := list(shot.place.scene.unlabelled):
                     left, top, right, bottom = -(
                         -(tile - UNLABELLED_STRIDE // 2) // UNLABELLED_STRIDE
                     )
                     unlabelled[slot][top:bottom, left:right, missing] = True
                 where = np.full((len(quads), 6), (*tile, slot, shot.place.level))
-                parts.append((quads + tile[:2], *labels, where))
+                parts.append((quads + tile[:2], *columns, where))
         quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
         tiles, slots, levels = places[:, :4], places[:, 4], places[:, 5]
         boxes = geometry.polygons_to_boxes(torch.from_numpy(quads).float()).numpy()

@@ -1,6 +1,8 @@
 """ONNX Runtime and OpenVINO, each as a function from a batch of pixels to named outputs."""
 
 import functools
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +21,10 @@ def _onnxruntime(model: bytes, precision: str) -> Session:
     options.intra_op_num_threads = torch.get_num_threads()
     # Idle threads would otherwise spin on the cores that decoding and reading need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    wanted = "CUDAExecutionProvider", "CPUExecutionProvider"
-    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        gpu = int(os.environ.get("LOCAL_RANK", 0)) % (torch.cuda.device_count() or sys.maxsize)
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
     session = onnxruntime.InferenceSession(model, options, providers)
     (image,), names = session.get_inputs(), [output.name for output in session.get_outputs()]
 

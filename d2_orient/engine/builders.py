@@ -50,8 +50,8 @@ class Builders:
                 refuse(name)
         scenes = [scene for scene in training_scenes(cfg) if not scene.damage]
         mapper = RotatedDatasetMapper(cfg, True, scenes=scenes)
-        workers = cfg.DATALOADER.NUM_WORKERS
-        return TrainingWindows(mapper, cfg.SOLVER.IMS_PER_BATCH, max(0, cfg.SEED), workers)
+        workers, pinned = cfg.DATALOADER.NUM_WORKERS, cfg.MODEL.DEVICE.startswith("cuda")
+        return TrainingWindows(mapper, cfg.SOLVER.IMS_PER_BATCH, max(0, cfg.SEED), workers, pinned)
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable[list[Sample]]:

@@ -23,7 +23,7 @@ class RunCheckpointer(DetectionCheckpointer):
 
     def __init__(self, trainer: "Trainer") -> None:
         super().__init__(trainer.predicting_model, str(trainer.folder.path))
-        self._trainer = weakref.proxy(trainer)
+        self._trainer: Any = weakref.proxy(trainer)
 
     def save(self, name: str, **entries: Any) -> None:
         """Write ``<name>.pth`` in the main process. `entries` must be plain values or tensors."""

@@ -53,10 +53,12 @@ class BadSteps:
         if self._live:
             torch._foreach_copy_(self._saved, self._live)
 
-    def undo(self, step: int) -> None:
-        """Put them back."""
+    def undo(self, step: int, expected: bool = False) -> None:
+        """Put them back. An `expected` fault does not count."""
         if self._live:
             torch._foreach_copy_(self._live, self._saved)
+        if expected:
+            return
         self.in_a_row += 1
         if self.in_a_row == _BAD_STEPS_IN_A_ROW:
             raise OrientError(

@@ -106,7 +106,10 @@ class RunFolder:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Hold the folder, and clear away what a killed run left and what this one caches."""
+        """Hold the folder, and clear away what a killed run left.
+
+        Decoded images stay until a run has finished, so that a resumed one has them.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(blocking=False)
@@ -118,9 +121,12 @@ class RunFolder:
             remove_leftovers(self.path)
             # Now, and not when the training is over.
             prepare(*(f for name in RESULT_FILES for f in self.path.glob(f"inference/*/{name}")))
+            remove_leftovers(self.decoded_images)
             yield
-        finally:
             shutil.rmtree(self.decoded_images, ignore_errors=True)
+        finally:
+            if not self._resumable():
+                shutil.rmtree(self.decoded_images, ignore_errors=True)
             self._lock.release()
 
     def write_config(self, cfg: CfgNode) -> None:

@@ -17,11 +17,10 @@ from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import nn
 
 from .. import checkpoint
-from ..config import recipe_values, run_settings, with_values
+from ..config import run_settings, with_values
 from ..data.catalog import scenes_of
 from ..data.loaders import TrainingWindows
 from ..data.mapper import Sample
@@ -34,22 +33,19 @@ from ..system import hardware
 from ..system.logs import logging_to
 from .builders import Builders
 from .checkpointer import RunCheckpointer
-from .faults import BadSteps, StopRequests
+from .faults import StopRequests
 from .hooks import Clock, Reporter, Saver, Validator
 from .mining import FalseAlarmMiner
 from .run_folder import RunFolder
 from .schedule import RateSchedule, advance
 from .scoring import Results, cost_in_steps
-from .solver import WeightAverage, clip_gradients
+from .solver import WeightAverage
 from .starting import load_first_weights, plan_run
+from .stepping import Stepper
 
 logger = logging.getLogger(__name__)
 
 _CHOSEN_BY = "AP50_voc12"
-_LESS_MEMORY = (
-    "raise ORIENT.SOLVER.ACCUMULATE, which splits each batch, or lower SOLVER.IMS_PER_BATCH or "
-    "ORIENT.AUGMENT.CROP"
-)
 
 
 class Trainer(Builders, TrainerBase):
@@ -73,7 +69,7 @@ class Trainer(Builders, TrainerBase):
         self.best = -math.inf  # the AP50 on validation
         self.threshold: float | None = None  # the score with the best F1 there
         self.checkpointer = RunCheckpointer(self)
-        self.stops, self._bad_steps = StopRequests(), BadSteps(self.model)
+        self.stops = StopRequests()
         self._batches: Iterator[list[Sample]] | None = None
         scored = (scene for name in self.data.scored for scene in scenes_of(name))
         closing = sum(cost_in_steps(self.cfg, scored))
@@ -81,19 +77,14 @@ class Trainer(Builders, TrainerBase):
         self.register_hooks(self.build_hooks())
 
     def _build_parts(self) -> None:
-        cfg, world = self.cfg, comm.get_world_size()
-        if cfg.SOLVER.IMS_PER_BATCH % (world * cfg.ORIENT.SOLVER.ACCUMULATE):
-            raise ConfigError(
-                "SOLVER.IMS_PER_BATCH must be a multiple of the number of processes times "
-                "ORIENT.SOLVER.ACCUMULATE"
-            )
+        cfg = self.cfg
         seed_all_rng(cfg.SEED)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         hardware.keep_freed_memory()
         weights = str(self._last or cfg.MODEL.WEIGHTS)
         self.model = self.build_model(with_values(cfg, {"MODEL.WEIGHTS": weights}))
         load_first_weights(self.model, "" if self._last else weights)
-        self._stepped = _distributed(cfg, self.model) if world > 1 else self.model
+        self.stepper = Stepper(cfg, self.model)
         self.optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         share = cfg.ORIENT.SOLVER.AVERAGE
@@ -151,6 +142,7 @@ class Trainer(Builders, TrainerBase):
             "iteration": self.steps_done - 1,
             "model": dict(self.model.state_dict()) if self.average else None,
             "optimizer": self.optimizer.state_dict(),
+            "scaler": self.stepper.scaler.state_dict(),
             "settings": run_settings(self.cfg),
             "best": self.best,
             "seconds": self.clock.elapsed,
@@ -180,6 +172,8 @@ class Trainer(Builders, TrainerBase):
             raise ConfigError(f"cannot resume with other optimiser settings: {error}") from error
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group.update(rate)
+        if state.get("scaler"):
+            self.stepper.scaler.load_state_dict(state["scaler"])
         super().load_state_dict(state)
 
     def train(self) -> Results:
@@ -204,29 +198,16 @@ class Trainer(Builders, TrainerBase):
 
     def run_step(self) -> None:
         """One step of the optimiser. One whose gradient is not finite changes nothing."""
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         began = time.perf_counter()
         batch = self._next_batch()
         waited = time.perf_counter() - began
         self.data.unreadable.note(text for sample in batch for text in sample.get("unreadable", ()))
         # Like the windows, dropout follows from the step alone, so resuming needs no random state.
         torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())))
-        for parameter in parameters:
-            parameter.grad = None
-        self._bad_steps.before_step()
-        with hardware.memory_advice(_LESS_MEMORY):
-            names, losses = self._backward(batch)
-        norm = clip_gradients(self.cfg, parameters)
-        values = torch.stack([*losses, losses.sum(), norm]).tolist()
-        if not math.isfinite(values[-1]):  # the gradient is shared, so all processes agree
-            self._bad_steps.undo(self.iter)
-            return
-        self._bad_steps.in_a_row = 0
-        self.optimizer.step()
-        names = [*names, "total_loss", "gradient_norm"]
-        self.storage.put_scalars(**dict(zip(names, values, strict=True)), data_time=waited)
-        if self.average:
-            self.average.update(self.iter)
+        if scalars := self.stepper.step(self.optimizer, batch, self.iter):
+            self.storage.put_scalars(**scalars, data_time=waited)
+            if self.average:
+                self.average.update(self.iter)
 
     def save(self, name: str = "") -> None:
         """Save ``model_<name>.pth`` to resume from, by default under the last step's number."""
@@ -271,19 +252,6 @@ class Trainer(Builders, TrainerBase):
                 seed_all_rng(hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**31)
             self._batches = _endless(self.data_loader)
         return next(self._batches)
-
-    def _backward(self, batch: list[Sample]) -> tuple[list[str], Tensor]:
-        """Add up the gradient over the parts of a batch. Returns the losses' names and values."""
-        parts, means = self.cfg.ORIENT.SOLVER.ACCUMULATE, []
-        for part in range(parts):
-            with contextlib.ExitStack() as stack:
-                if isinstance(self._stepped, DistributedDataParallel) and part < parts - 1:
-                    stack.enter_context(self._stepped.no_sync())
-                losses = self._stepped(batch[part::parts])
-                shares = torch.stack(list(losses.values())) / parts
-                shares.sum().backward()
-            means.append(shares.detach())
-        return list(losses), torch.stack(means).sum(0)
 
     def _take_steps(self) -> None:
         self.model.train()
@@ -355,17 +323,6 @@ class Trainer(Builders, TrainerBase):
 
     def _has_hook(self, kind: type) -> bool:
         return any(isinstance(hook, kind) for hook in self._hooks)
-
-
-def _distributed(cfg: CfgNode, model: nn.Module) -> nn.Module:
-    devices = [torch.cuda.current_device()] if next(model.parameters()).is_cuda else None
-    recipe = recipe_values(cfg.ORIENT.RECIPE)
-    backbones = recipe["MODEL.BACKBONE.NAME"], recipe["ORIENT.BACKBONE.NAME"]
-    # Another backbone may have layers that no head uses.
-    spare = backbones != (cfg.MODEL.BACKBONE.NAME, cfg.ORIENT.BACKBONE.NAME)
-    return DistributedDataParallel(
-        model, devices, broadcast_buffers=False, find_unused_parameters=spare
-    )
 
 
 def _endless(loader: Iterable[list[Sample]]) -> Generator[list[Sample], None, None]:

@@ -30,6 +30,7 @@ from .targets import Targets, unlabelled_classes
 logger = logging.getLogger(__name__)
 
 _GPU_BATCH_PIXELS = 1 << 23
+_NOTHING_IGNORED = torch.tensor(False)
 
 
 class OrientedDetector(nn.Module):
@@ -76,6 +77,7 @@ class OrientedDetector(nn.Module):
         self.guard = guard or WeightsGuard()
         self.runner: Runner = TorchRunner()
         self._resized_before = False
+        self._gpu_batch_pixels = _GPU_BATCH_PIXELS
         self.register_load_state_dict_post_hook(_note_loaded)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -124,7 +126,7 @@ class OrientedDetector(nn.Module):
     @property
     def batch_pixels(self) -> int:
         """How many to predict on at once. A CPU gains nothing from batching windows."""
-        return _GPU_BATCH_PIXELS if self.pixel_mean.is_cuda else 0
+        return self._gpu_batch_pixels if self.pixel_mean.is_cuda else 0
 
     def train(self, mode: bool = True) -> Self:
         """Evaluation is refused for weights of other classes or another model."""
@@ -210,10 +212,10 @@ class OrientedDetector(nn.Module):
 
     def targets(self, batched_inputs: list[dict[str, Any]], images: Tensor) -> Targets:
         """Gather the labels of the inputs that make up the `batch` `images`."""
-        ignore = torch.ones(len(images), *images.shape[2:], dtype=torch.bool)
+        ignore = torch.ones(len(images), *images.shape[2:], dtype=torch.bool, device=self.device)
         for slot, sample in zip(ignore, batched_inputs, strict=True):
             height, width = sample["image"].shape[1:]
-            slot[:height, :width] = sample.get("ignore", False)
+            slot[:height, :width].copy_(sample.get("ignore", _NOTHING_IGNORED), non_blocking=True)
         labels = [sample["instances"] for sample in batched_inputs]
         if not all(isinstance(label.gt_boxes, RotatedBoxes) for label in labels):
             raise DataError("gt_boxes must be RotatedBoxes: use d2_orient.RotatedDatasetMapper")
@@ -234,8 +236,21 @@ class OrientedDetector(nn.Module):
         return SceneInput(image, sample.get("pixel_size"), sample.get("progress"))
 
     def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
+        """A batch that the GPU has no room for is halved, as are all later ones."""
+        area, found = windows[0].shape[0] * windows[0].shape[1], list[Detections]()
         with hardware.memory_advice("lower ORIENT.WINDOW.SIZE"):
-            outputs = self.runner(self, windows)
+            while rest := windows[len(found) :]:
+                batch = rest[: max(1, self._gpu_batch_pixels // area)]
+                try:
+                    found += self._detect_batch(batch)
+                except torch.OutOfMemoryError:
+                    if len(batch) == 1:
+                        raise
+                    self._gpu_batch_pixels = len(batch) // 2 * area
+        return found
+
+    def _detect_batch(self, windows: Sequence[np.ndarray]) -> list[Detections]:
+        outputs = self.runner(self, windows)
         height, width = windows[0].shape[:2]
         decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
         return [

@@ -1,4 +1,4 @@
-"""A faster copy of a network for prediction: norms and ReLUs folded, wide convolutions replaced."""
+"""A faster copy of a network for prediction, with its norms and ReLUs folded."""
 
 import copy
 import functools
@@ -12,30 +12,25 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._pytree import tree_leaves
 
-from .winograd import WinogradConv
-
 Call = tuple[nn.Module, Tensor, Tensor]  # a layer, its input and its output
 
 
-def fused(network: nn.Module, probe: Tensor, bf16: bool) -> nn.Module:
+def fused(network: nn.Module, probe: Tensor, dtype: torch.dtype) -> nn.Module:
     """A copy that computes what `network` does in evaluation.
 
-    `probe` is a small input, which shows how the layers are connected. With `bf16`, the copy must
-    run under autocast.
+    `probe` is a small input, which shows how the layers are connected. Unless `dtype` is float32,
+    the copy must run under autocast.
     """
     result = copy.deepcopy(network)
     expected = _fold_norms(result, probe)
     if not _alike(result(probe), expected):  # a convolution also fed something else
         result = copy.deepcopy(network)
-    if not probe.is_cpu:
+    if not probe.is_cpu or dtype == torch.float16:
         return result
-    for layer in result.modules():
-        if not bf16 and isinstance(layer, nn.Conv2d) and WinogradConv.suits(layer):
-            # The layer stays in place, since Detectron2's FPN also keeps it in a plain list.
-            layer.forward = WinogradConv(layer)  # type: ignore[method-assign,assignment]
+    bf16 = dtype == torch.bfloat16
     native = torch.cpu._is_avx512_bf16_supported() if bf16 else torch.cpu._is_avx2_supported()
     if native and torch.backends.mkldnn.is_available():
-        _fold_relus(result, probe, torch.bfloat16 if bf16 else torch.float32)
+        _fold_relus(result, probe, dtype)
     return result
 
 

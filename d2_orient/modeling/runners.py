@@ -62,8 +62,8 @@ def _fused(detector: "OrientedDetector", original: nn.Module) -> nn.Module:
         hardware.keep_freed_memory()
     side, bands = max(64, detector.backbone.size_divisibility), len(detector.pixel_mean)
     probe = torch.linspace(0, 999, bands * side**2, device=detector.device)
-    bf16 = hardware.uses_bf16(detector.device, detector.precision)
-    return fused(original, probe.sin().view(1, bands, side, side), bf16)
+    dtype = hardware.network_dtype(detector.device, detector.precision)
+    return fused(original, probe.sin().view(1, bands, side, side), dtype)
 
 
 class _Snapshot:
@@ -92,7 +92,7 @@ class _Snapshot:
         return (
             self._roots == list(network.children())
             and self._structure == self._read_structure()
-            and all(map(bytes.startswith, self._bytes, self._arrays))  # type: ignore[arg-type]
+            and all(map(bytes.startswith, self._bytes, self._arrays))
             and (self._joined is None or torch.equal(self._joined, torch.cat(self._on_device)))
         )
 

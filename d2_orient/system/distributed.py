@@ -20,16 +20,17 @@ _GRACE_SECONDS = 10  # for the others to end once one process has failed
 
 
 @contextmanager
-def joined(gradients: bool, init_method: str = "env://") -> Iterator[None]:
+def joined(gradients: bool, on_gpus: bool = True, init_method: str = "env://") -> Iterator[None]:
     """Join the processes that the environment describes, as ``torchrun`` sets it, if there are any.
 
-    With `gradients` they work in step, over NCCL on GPUs. Otherwise one may wait days for another.
+    With `gradients` they work in step, over NCCL if they are `on_gpus`. Otherwise one may wait
+    days for another.
     """
     world = int(os.environ.get("WORLD_SIZE", 1))
     if world == 1 or dist.is_initialized():
         yield
         return
-    if gpus := torch.cuda.device_count():
+    if gpus := on_gpus * torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # from Detectron2's gather
     backend = "nccl" if gpus and gradients else "gloo"
@@ -46,15 +47,17 @@ def joined(gradients: bool, init_method: str = "env://") -> Iterator[None]:
         dist.destroy_process_group()
 
 
-def launch(task: Callable[[], None], processes: int, machines: int, machine: int, url: str) -> None:
-    """Run `task` in this machine's processes: one a GPU or, without any, on the CPU."""
-    if 0 < (gpus := torch.cuda.device_count()) < processes:
+def launch(
+    task: Callable[[], None], processes: int, machines: int, machine: int, url: str, on_gpus: bool
+) -> None:
+    """Run `task` in this machine's processes: one a GPU, or else on the CPU."""
+    if 0 < (gpus := on_gpus * torch.cuda.device_count()) < processes:
         raise ConfigError(f"--num-gpus is {processes}, but PyTorch sees {gpus}")
     if not 0 <= machine < machines or (url == "auto" and machines > 1):
         raise ConfigError("each machine needs its --machine-rank, and --dist-url tcp://HOST:PORT")
     with tempfile.TemporaryDirectory() as folder:
         url = Path(folder, "store").as_uri() if url == "auto" else url
-        arguments = task, processes, machines, machine, url
+        arguments = task, processes, machines, machine, url, on_gpus
         context = start_processes(_work, arguments, processes, join=False)
 
         def pass_on(number: int, _frame: object) -> None:
@@ -76,7 +79,13 @@ def launch(task: Callable[[], None], processes: int, machines: int, machine: int
 
 
 def _work(
-    local: int, task: Callable[[], None], processes: int, machines: int, machine: int, url: str
+    local: int,
+    task: Callable[[], None],
+    processes: int,
+    machines: int,
+    machine: int,
+    url: str,
+    on_gpus: bool,
 ) -> None:
     place = {
         "RANK": machine * processes + local,
@@ -86,5 +95,5 @@ def _work(
     }
     os.environ |= {key: str(value) for key, value in place.items()}
     torch.set_num_threads(max(1, torch.get_num_threads() // processes))
-    with joined(gradients=True, init_method=url):
+    with joined(gradients=True, on_gpus=on_gpus, init_method=url):
         task()

@@ -25,18 +25,26 @@ def default_workers() -> int:
     return min(8, ((cores or 1) - 1) // gpus if gpus else (cores or 1) // 8)
 
 
-def uses_bf16(device: torch.device, precision: str) -> bool:
+def network_dtype(device: torch.device, precision: str) -> torch.dtype:
     """Resolve ``ORIENT.PRECISION``. Where bf16 is emulated, it is several times slower."""
     if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+        return {"bf16": torch.bfloat16, "float16": torch.float16}.get(precision, torch.float32)
+    if device.type != "cuda":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    generation, _ = torch.cuda.get_device_capability(device)  # 7 is the V100's and the T4's
+    return torch.bfloat16 if generation > 7 else torch.float16 if generation == 7 else torch.float32
+
+
+def uses_bf16(device: torch.device, precision: str) -> bool:
+    """Whether that is bf16."""
+    return network_dtype(device, precision) == torch.bfloat16
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """The context in which networks run."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(device, precision))
+    dtype = network_dtype(device, precision)
+    half = dtype != torch.float32
+    return torch.autocast(device.type, dtype if half else None, enabled=half)
 
 
 @contextmanager

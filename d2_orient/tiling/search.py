@@ -105,6 +105,7 @@ class Search:
     fill: tuple[float, ...] = (0.0,)  # for each band, what lies between the levels on a sheet
     least_score: float = 0.0  # of the final boxes, where Detectron2's SCORE_THRESH_TEST asks for it
     detections_per_image: int = 0
+    padded: bool = False  # every input of the network has the size of a whole window
     _warned: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
@@ -131,6 +132,7 @@ class Search:
             fill=tuple(cfg.MODEL.PIXEL_MEAN),
             least_score=least,
             detections_per_image=cfg.TEST.DETECTIONS_PER_IMAGE,
+            padded=cfg.ORIENT.WINDOW.PADDED,
         )
 
     def selected(self, found: Detections) -> Detections:
@@ -164,7 +166,12 @@ class Search:
             sides = np.ceil(np.array([width, height]) / 2**level) * factors
             columns, rows = (max(1, round(side)) for side in sides.tolist())
             passes.append(
-                Pass(zoom, level, factors, cover(rows, columns, self.window, self.overlap))
+                Pass(
+                    zoom,
+                    level,
+                    factors,
+                    cover(rows, columns, self.window, self.overlap, self.padded),
+                )
             )
         return passes
 
@@ -189,7 +196,7 @@ class Search:
                 for (job, pixels), result in zip(cut, results, strict=True):
                     result = symmetry.undo(result, *pixels.shape[:2])
                     for sweep, window, place in job.pieces:
-                        own = unpacked(result, place) if job.pieces[1:] else result
+                        own = unpacked(result, place) if place.size != job.size else result
                         sweep.found[symmetry][window] = own
             for job in batch:
                 if progress := job.pieces[0].sweep.progress:
@@ -224,7 +231,11 @@ class Search:
                 places, size = packed([window.size for window in windows])
                 pieces = list(map(_Piece, small, windows, places))
                 jobs.append(_Job(pieces, size if small[1:] else windows[0].size))
-        return [job._replace(share=1 / len(jobs)) for job in jobs]
+        least = self.window * self.padded
+        return [
+            _Job(pieces, (max(width, least), max(height, least)), 1 / len(jobs))
+            for pieces, (width, height), _ in jobs
+        ]
 
     def _read(self, jobs: list[_Job]) -> list[tuple[_Job, np.ndarray]]:
         cut = []
@@ -233,7 +244,7 @@ class Search:
             pixels = parts[0]
             if _flat(pixels[::16, ::16]) and _flat(pixels):
                 continue
-            if parts[1:]:
+            if job.pieces[0].place.size != job.size:
                 pixels = np.empty((*job.size[::-1], pixels.shape[2]), pixels.dtype)
                 pixels[0] = self.fill
                 pixels[1:] = pixels[0]

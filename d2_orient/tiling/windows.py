@@ -33,15 +33,15 @@ def window_and_overlap(cfg: CfgNode, length: float = 128) -> tuple[int, int]:
     return size or max(min(max(1024, 8 * overlap), 1536), 2 * overlap), overlap
 
 
-def cover(height: int, width: int, size: int, overlap: int) -> list[Window]:
+def cover(height: int, width: int, size: int, overlap: int, whole: bool = False) -> list[Window]:
     """The fewest equal windows over a scene, each no larger than that number needs.
 
-    The last of each row and column is moved back to the edge.
+    The last of each row and column is moved back to the edge. `whole` ones keep their `size`.
     """
 
     def spans(length: int) -> list[tuple[int, int]]:
         count = max(1, math.ceil((length - overlap) / (size - overlap)))
-        least = overlap + (length - overlap) / count
+        least = size if whole else overlap + (length - overlap) / count
         side = min(size, _STEP * math.ceil(least / _STEP), length)
         starts = [index * (side - overlap) for index in range(count - 1)]
         starts = [start for start in starts if start < length - side] + [length - side]

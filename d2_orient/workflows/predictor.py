@@ -109,7 +109,7 @@ class Predictor:
             if raster is None or isinstance(result, DataError):
                 message = str(result)
                 named = str(source.path) in message
-                yield Outcome(result if named else DataError(f"{source.path}: {message}"))
+                yield Outcome(DataError(message if named else f"{source.path}: {message}"))
                 continue
             if not (known := isinstance(result, PolygonDetections)):
                 result = PolygonDetections.of(result)

@@ -115,7 +115,7 @@ def test_detectron2s_limits_on_detections_work(weights, image):
         confident = scores(f"MODEL.{node}.SCORE_THRESH_TEST", 0.4)
         assert confident == [score for score in every if score >= 0.4]
         assert 0 < len(confident) < len(every)
-    assert load_config("soba_R50", opts=["SOLVER.AMP.ENABLED", True]).ORIENT.PRECISION == "bf16"
+    assert load_config("soba_R50", opts=["SOLVER.AMP.ENABLED", False]).ORIENT.PRECISION == "float32"
 
 
 @pytest.mark.parametrize(

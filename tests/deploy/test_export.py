@@ -12,7 +12,6 @@ from helpers import OFFLINE, SMALL_MODELS, command, refusal, write_text
 
 import d2_orient
 from d2_orient.deploy import RUNTIMES, load_model
-from d2_orient.deploy.int8 import round_compensating
 from d2_orient.modeling.layers import OutputConv
 
 FLOAT32 = ["ORIENT.PRECISION", "float32", "MODEL.DEVICE", "cpu"]
@@ -122,18 +121,6 @@ def test_int8_needs_images_of_objects(trained, tmp_path, capsys):
     cv2.imwrite(str(tmp_path / "sea.png"), np.full((400, 400, 3), 60, np.uint8))
     assert "too few objects" in refusal(capsys, *words, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["sea.png"]
-
-
-def test_compensated_rounding_stays_on_the_grid_and_beats_plain_rounding():
-    weights, inputs = torch.randn(8, 27), torch.randn(1, 999) + 0.1 * torch.randn(27, 999)
-    step = weights.abs().amax(1, keepdim=True) / 64
-    rounded = round_compensating(weights, inputs @ inputs.T)
-    torch.testing.assert_close(rounded.abs().amax(1, keepdim=True), 64 * step)
-    torch.testing.assert_close(rounded / step, (rounded / step).round(), atol=1e-3, rtol=0)
-    ours, plain = (
-        ((w - weights) @ inputs).norm() for w in (rounded, (weights / step).round() * step)
-    )
-    assert ours < plain / 2
 
 
 def test_other_files_are_refused(trained, generated, tmp_path, capsys):

@@ -131,7 +131,9 @@ def test_accumulation_averages_the_parts(config):
     gradients = []
     for parts in 1, 2:
         trainer = Trainer(config("ORIENT.SOLVER.ACCUMULATE", parts, "ORIENT.PRECISION", "float32"))
-        trainer._backward([window for window in trainer.data_loader.batch(0) for _ in range(parts)])
+        trainer.stepper.backward(
+            [window for window in trainer.data_loader.batch(0) for _ in range(parts)]
+        )
         gradients.append(trainer.model.head.output.weight.grad)
     torch.testing.assert_close(*gradients)
 
@@ -142,7 +144,7 @@ def test_rate_and_steps_follow_the_batch_unless_they_are_set():
         return keys.BASE_LR, keys.MAX_ITER
 
     assert solver("soba_R50", "24") == (0.024, 8000)
-    assert solver("surround_R50", 4) == (0.0000625, 4 * 346685)
+    assert solver("surround_R50", 4) == (0.0000625, 4 * 260000)
     assert solver("soba_R50", 24, "SOLVER.BASE_LR", 0.1, "SOLVER.MAX_ITER", 9) == (0.1, 9)
 
 

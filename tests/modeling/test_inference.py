@@ -5,10 +5,9 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from d2_orient.modeling.fusing import fused
-from d2_orient.modeling.winograd import WinogradConv
 from d2_orient.system import hardware
 
-WIDE = ["ORIENT.BACKBONE.NAME", "resnet18", "MODEL.FPN.OUT_CHANNELS", 128]
+RESNET = ["ORIENT.BACKBONE.NAME", "resnet18", "MODEL.FPN.OUT_CHANNELS", 128]
 
 
 def run_fused(model, images):
@@ -16,24 +15,8 @@ def run_fused(model, images):
         return model.runner.network(images)
 
 
-@pytest.mark.parametrize("size", [(16, 16), (17, 30), (70, 45), (3, 3)])
-@pytest.mark.parametrize("bias", [False, True])
-@torch.no_grad()
-def test_winograd_is_the_convolution(size, bias):
-    conv, feature = nn.Conv2d(128, 136, 3, padding=1, bias=bias), torch.randn(2, 128, *size)
-    assert WinogradConv.suits(conv)
-    torch.testing.assert_close(WinogradConv(conv)(feature), conv(feature), atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize(
-    "options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}]
-)
-def test_other_convolutions_are_left_alone(options):
-    assert not WinogradConv.suits(nn.Conv2d(256, 256, 3, padding=1, **options))
-
-
-@pytest.mark.parametrize(
-    ("name", "opts"), [*((name, []) for name in SMALL_MODELS), ("soba_R50", WIDE)]
+    ("name", "opts"), [*((name, []) for name in SMALL_MODELS), ("soba_R50", RESNET)]
 )
 @torch.no_grad()
 def test_the_copy_computes_what_the_network_does(name, opts):
@@ -51,8 +34,6 @@ def test_the_copy_computes_what_the_network_does(name, opts):
             torch.testing.assert_close(a, b, atol=1e-3, rtol=1e-4)
     layers = list(model.runner.network.modules())
     assert sum(isinstance(layer, nn.BatchNorm2d) for layer in layers) <= 4  # those inside an FPN
-    assert any(isinstance(layer.forward, WinogradConv) for layer in layers) == bool(opts)
-    assert not any(isinstance(layer.forward, WinogradConv) for layer in model.modules())
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)
@@ -76,7 +57,7 @@ def test_a_convolution_with_two_users_is_not_folded():
 
     network, probe = Fork(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)).eval(), torch.randn(1, 3, 8, 8)
     network[1].weight.fill_(3)
-    assert torch.equal(fused(network, probe, bf16=False)(probe), network(probe))
+    assert torch.equal(fused(network, probe, torch.float32)(probe), network(probe))
 
 
 @torch.no_grad()
@@ -116,7 +97,7 @@ def test_relus_are_folded_but_not_over_a_shortcut(bf16):
 
     block, images = Block().requires_grad_(False), torch.randn(1, 3, 9, 9)
     with torch.inference_mode():
-        folded = fused(block, images.clone(), bf16)
+        folded = fused(block, images.clone(), torch.bfloat16 if bf16 else torch.float32)
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         torch.testing.assert_close(folded(images), block(images))
     assert "forward" not in vars(folded.second)

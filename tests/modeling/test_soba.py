@@ -152,6 +152,13 @@ def test_memory_follows_the_candidates(matcher):
     assert largest_tensor(lambda: match(matcher, boxes, grid)) < 2000 * len(grid.strides) / 20
 
 
+@pytest.mark.parametrize("angle", [0, 90])
+def test_deltas_do_not_jump_at_an_axis(angle):
+    bars = geometry.canonical(torch.tensor([[9.0, 9, 60, 8, angle + turn] for turn in (-1, 1)]))
+    before, after = deltas.encode(bars, torch.tensor([[9.0, 9, 32, 32, 0]]))
+    assert (after - before).tolist() == approx([0, 0, 0, 0, 2 / 180], abs=1e-6)
+
+
 def test_deltas():
     prior, box = torch.tensor([[10.0, 10, 40, 20, 90], [10, 0, 80, 20, -80]])
     assert deltas.encode(box, prior).tolist() == approx([0.25, 0, np.log(2), 0, 10 / 180], abs=1e-6)

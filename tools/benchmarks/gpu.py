@@ -1,10 +1,11 @@
-"""Images a second of surround_R152 at 800 px on a GPU, and how busy training keeps that GPU."""
+"""All that only a GPU can show, as one table: its tests, its speed, and a short run of a config."""
 
 import argparse
 import statistics
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,11 @@ from timing import milliseconds
 
 import d2_orient
 from d2_orient.data.generated import generate_scene, write_dataset
+from d2_orient.system import hardware
 
-_WARM_UP, _STEPS = 20, 120
+_WARM_UP, _STEPS = 20, 300
+
+Rows = Iterator[tuple[str, str]]
 
 
 class Utilisation(HookBase):
@@ -32,11 +36,10 @@ class Utilisation(HookBase):
             )
 
     def after_step(self) -> None:
-        """Stop, and print the mean."""
+        """Stop, and keep the mean."""
         if self.trainer.iter == _STEPS - 1:
             self.sampler.terminate()
-            busy = statistics.mean(map(int, self.sampler.communicate()[0].split()))
-            print(f"Training keeps the GPU {busy:.0f}% busy")
+            self.busy = statistics.mean(map(int, self.sampler.communicate()[0].split()))
 
 
 def images_a_second(config: str, precision: str, repeats: int) -> list[float]:
@@ -57,30 +60,48 @@ def images_a_second(config: str, precision: str, repeats: int) -> list[float]:
         return [1000 * images / milliseconds(call, repeats, 3) for images, call in calls]
 
 
-def train_and_sample(config: str) -> None:
-    """Train on generated scenes, and print the GPU's utilisation."""
+def training(config: str) -> Rows:
+    """A short run on generated scenes, from random weights."""
     with tempfile.TemporaryDirectory() as folder:
-        write_dataset(Path(folder, "data"), {"train": 32}, 1024)
-        (name,) = d2_orient.register_dataset("bench", Path(folder, "data"))
-        opts = ["DATASETS.TRAIN", name, "DATASETS.TEST", (), "SOLVER.MAX_ITER", _STEPS]
+        write_dataset(Path(folder, "data"), {"train": 32, "val": 4}, 1024)
+        opts = ["ORIENT.DATA.PATH", Path(folder, "data"), "SOLVER.MAX_ITER", _STEPS]
         opts += ["ORIENT.BACKBONE.PRETRAINED", False, "OUTPUT_DIR", Path(folder, "run")]
         trainer = d2_orient.Trainer(d2_orient.load_config(config, opts=opts))
-        trainer.register_hooks([Utilisation()])
-        trainer.train()
+        trainer.register_hooks([utilisation := Utilisation()])
+        (result,) = trainer.train().values()
+    losses = [loss for loss, _ in trainer.storage.history("total_loss").values()]
+    first, last = statistics.mean(losses[:_WARM_UP]), statistics.mean(losses[-_WARM_UP:])
+    yield "A training step", f"{1000 * trainer.clock.pace:.0f} ms"
+    yield "Training keeps the GPU busy", f"{utilisation.busy:.0f}%"
+    yield "Peak memory", f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB"
+    yield f"Loss over {_STEPS} steps on generated scenes", f"{first:.2f} to {last:.2f}"
+    yield "AP50 after them", f"{result['bbox']['AP50_voc12']:.1f}"
+
+
+def checks(config: str) -> Rows:
+    """Each check and its result. In predicting, the weights are random and no box reaches NMS."""
+    dtype = hardware.network_dtype(torch.device("cuda"), "auto")
+    yield "GPU", f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {dtype}"
+    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
+    tests = subprocess.run(pytest, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    print(tests.stdout if tests.returncode else "", file=sys.stderr)
+    yield "The GPU tests", tests.stdout.splitlines()[-1]
+    for precision in "auto", "float32":
+        single, listed, eager = images_a_second(config, precision, 30)
+        rates = f"{listed:.0f} in a list, {single:.0f} one by one, {eager:.0f} unfused"
+        yield f"Images of 800 px a second, precision {precision}", rates
+    yield from training(config)
 
 
 def main() -> None:
-    """Print the figures. The weights are random, so no box reaches NMS."""
+    """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config-file", default="surround_R152")
-    config, repeats = parser.parse_args().config_file, 30 if torch.cuda.is_available() else 1
-    print("| Images a second | DefaultPredictor | A list | The eager network |\n|---|---|---|---|")
-    for precision in "auto", "float32":
-        cells = (f"{rate:.0f}" for rate in images_a_second(config, precision, repeats))
-        print(f"| {precision} | {' | '.join(cells)} |", flush=True)
+    config = parser.parse_args().config_file
     if not torch.cuda.is_available():
-        raise SystemExit("those figures are the CPU's, and the rest needs a GPU")
-    train_and_sample(config)
+        raise SystemExit("PyTorch sees no GPU")
+    rows = [f"| {check} | {result} |" for check, result in checks(config)]
+    print(f"\n| `{config}` | |", "|---|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

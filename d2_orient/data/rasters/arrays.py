@@ -32,8 +32,8 @@ class ArrayRaster(WholeRaster):
         if pixels.dtype.kind == "f":
             pixels = np.ma.masked_invalid(pixels)
         missing = np.ma.getmaskarray(pixels) if np.ma.is_masked(pixels) else missing
-        self._contents = np.require(np.ma.getdata(pixels), requirements="CWE"), missing
-        super().__init__(Path(name), *pixels.shape[:2], most_pixels=pixels.size)
+        self._contents = np.require(np.ma.getdata(pixels), requirements=["C", "W"]), missing
+        super().__init__(Path(name), len(pixels), pixels.shape[1], pixels.size)
 
     @property
     def _decoded(self) -> tuple[np.ndarray, np.ndarray | None]:

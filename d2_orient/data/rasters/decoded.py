@@ -1,6 +1,7 @@
 """Keeping images decoded, so that a training window costs only its own pixels."""
 
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ from .bands import Bands, View
 from .opening import open_raster
 from .raster import unreadable
 from .windowed import WindowedRaster
+
+logger = logging.getLogger(__name__)
 
 _MEMORY = 512 << 20  # bytes of decoded images that the loader processes keep between them
 _SPARE_DISK = 4 << 30  # bytes that the cache leaves free, for checkpoints above all
@@ -38,6 +41,7 @@ class DecodedImages:
         self.bands = bands or Bands()
         self._kept: dict[tuple[Path, int], np.ndarray] = {}
         self._kept_bytes = 0
+        self._disk_was_short = False
         self._open: dict[tuple[int, Path], View] = {}  # processes cannot share an open file
 
     def __getitem__(self, path: Path) -> Pixels:
@@ -46,7 +50,8 @@ class DecodedImages:
         if (pixels := self._recalled(path, 0)) is not None:
             return pixels
         view = self.bands.view(open_raster(path))
-        if isinstance(view.raster, WindowedRaster) and np.prod(view.shape) > _LARGEST_DECODED:
+        by_window = self._disk_was_short or np.prod(view.shape) > _LARGEST_DECODED
+        if by_window and isinstance(view.raster, WindowedRaster):
             if len(self._open) == _OPEN_FILES:
                 del self._open[next(iter(self._open))]
             self._open[os.getpid(), path] = view
@@ -87,6 +92,14 @@ class DecodedImages:
         if shutil.disk_usage(self.folder).free > _SPARE_DISK + pixels.nbytes:
             with replacing(self._stored_at(path, level)) as stream:
                 np.save(stream, pixels)
+        elif not self._disk_was_short:
+            self._disk_was_short = True
+            logger.warning(
+                "%s has no room for more decoded images, so each further window decodes a whole "
+                "image, which is slow. Choose an OUTPUT_DIR with 4 bytes free for each pixel of "
+                "the training images, or save them as tiled GeoTIFFs",
+                self.folder,
+            )
         return pixels
 
     def _stored_at(self, path: Path, level: int) -> Path:
