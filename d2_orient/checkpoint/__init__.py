@@ -9,6 +9,7 @@
 ``bands``             names of the input bands
 ``pixel_mean``, ...   the normalisation, with ``pixel_std``, one value a band
 ``score_threshold``   the score with the best F1 on validation, if it was measured
+``class_thresholds``  the same for each class, or 0 where it had too few objects
 ``score``             the AP50 on validation; only in ``model_best.pth``
 ``iteration``         the last finished step, counted from 0
 ``trainer``           what resuming needs; absent from ``model_best.pth``

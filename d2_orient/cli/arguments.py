@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.formats import WRITERS
+from ..data.formats import WRITERS, mapping
 from ..deploy import RUNTIMES
 from ..workflows.demo import MINUTES
 
@@ -104,18 +104,21 @@ def _train(add: Add) -> None:
 def _predict(add: Add) -> None:
     """Find objects in images or rasters of any size."""
     add("model", type=_path, metavar="MODEL", help="a checkpoint or an ONNX export")
-    add("inputs", nargs="+", type=_path, metavar="INPUT", help="images, rasters or folders")
+    add("inputs", nargs="+", metavar="INPUT", help="images, rasters, folders or URLs")
     add(
         "--output",
         type=_path,
         required=True,
         metavar="PATH",
-        help="a .geojson, .gpkg or .csv file, or a folder for DOTA's Task 1 files",
+        help="a .geojson, .gpkg, .shp, .csv or COCO .json file, or a folder for Task 1 files",
     )
     add(
         "--score-threshold", type=_SHARE, metavar="S", help="default: the model's best; Task 1: all"
     )
     add("--classes", nargs="+", action="extend", default=[], metavar="NAME", help="keep only these")
+    add("--aoi", type=_path, metavar="FILE", help="search only inside these polygons")
+    add("--zones", type=_path, metavar="FILE", help="give each object a zone, and count by zone")
+    add("--to", type=str.lower, choices=WRITERS, help="write labels to correct, into --output")
     add("--preview", type=_path, metavar="DIR", help="draw each scene there")
     add("--bands", nargs="+", type=_COUNT, metavar="N", help="the bands to read, counting from 1")
     add(
@@ -134,7 +137,15 @@ def _predict(add: Add) -> None:
 def _evaluate(add: Add) -> None:
     """Score any detector's Task 1 files."""
     add("--labels", type=_path, required=True, metavar="PATH", help="a folder of labels")
-    add("--detections", type=_path, required=True, metavar="PATH", help="a folder of Task1_*.txt")
+    add(
+        "--detections",
+        nargs="+",
+        action="extend",
+        type=_path,
+        required=True,
+        metavar="PATH",
+        help="a folder of Task1_*.txt, or several to compare",
+    )
     add("--split", metavar="NAME", help="default: the one that holds the detections' images")
     add("--json", type=_path, metavar="FILE", help="write the scores there")
     add("--report", type=_path, metavar="DIR", help="write report.html there")
@@ -152,8 +163,14 @@ def _check(add: Add) -> None:
 def _convert(add: Add) -> None:
     """Copy a labelled folder into another format."""
     add("path", type=_path, metavar="PATH", help="a labelled folder")
-    add("--to", required=True, type=str.lower, choices=WRITERS)
-    add("--output", type=_path, required=True, metavar="DIR", help="a folder of its own")
+    add("--to", required=True, type=str.lower, choices=[*WRITERS, *mapping.DRIVERS])
+    add(
+        "--output",
+        type=_path,
+        required=True,
+        metavar="PATH",
+        help="a folder of its own, or a map file",
+    )
     _label_options(add)
 
 

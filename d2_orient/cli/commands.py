@@ -86,6 +86,9 @@ def _predict(args: argparse.Namespace) -> None:
         preview=args.preview,
         runtime=args.runtime,
         classes=args.classes,
+        aoi=args.aoi,
+        zones=args.zones,
+        to=args.to,
         config=args.config_file,
         opts=_overrides(flags, args),
     )

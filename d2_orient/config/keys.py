@@ -211,6 +211,8 @@ KEYS = {
     "ORIENT.TEST.SCORE_THRESHOLD": Key(0.05, SHARE, role=Role.MODEL),
     # The score with the best F1 on validation, which a checkpoint supplies.
     "ORIENT.TEST.BEST_THRESHOLD": Key(0.3, SHARE),
+    # The same for each class, where it is not 0. Setting BEST_THRESHOLD leaves these out.
+    "ORIENT.TEST.CLASS_THRESHOLDS": Key((), each(SHARE, optional=True), item=0.0),
     # Most boxes that enter NMS from one window; 0 is no cap.
     "ORIENT.TEST.CANDIDATES": Key(0, NOT_NEGATIVE, role=Role.MODEL),
     # A box goes when its IoU with a better one is above this.

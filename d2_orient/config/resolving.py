@@ -71,6 +71,8 @@ def resolve(
         taken |= {name: value for name, value in stored["own_keys"].items() if name not in recipe}
         if everything and stored.get("score_threshold"):
             taken["ORIENT.TEST.BEST_THRESHOLD"] = stored["score_threshold"]
+            if "ORIENT.TEST.BEST_THRESHOLD" not in chosen:
+                taken["ORIENT.TEST.CLASS_THRESHOLDS"] = stored.get("class_thresholds", [])
         if resuming:
             taken |= _of_the_run(stored["trainer"]["settings"], values, chosen)
     values |= {name: cast(name, value) for name, value in taken.items()}

@@ -35,6 +35,10 @@ class Warp:
         spokes = np.where(upright[:, None, None], spokes @ self.base.T, spokes @ linear.T)
         return centres @ linear.T + self.shift + spokes
 
+    def in_scene(self, points: np.ndarray) -> np.ndarray:
+        """Where ``[..., 2]`` points of the crop lie in the scene."""
+        return (points - self.shift) @ np.linalg.inv(self.turn @ self.base).T
+
     def extent(self, place: Place) -> np.ndarray:
         """The width and height that a crop needs to hold the outline of a `place`."""
         if place.outline is None:

@@ -11,8 +11,12 @@ import torch
 
 from .. import geometry
 from ..system.extras import require
+from ..tiling.resampling import UNIT_SQUARE
 from .formats import dota
 from .formats.listing import Label
+from .rasters import Georeference, encoding
+
+_GRID, _CRS = (0.5, 0, 500_000, 0, -0.5, 6_000_000), "EPSG:32631"
 
 Shape = list[tuple[float, float]]  # in units of the box: x towards the front, both from -0.5 to 0.5
 
@@ -135,17 +139,30 @@ def generate_mosaic(
 def write_geotiff(
     path: Path,
     pixels: np.ndarray,
-    transform: Sequence[float] = (0.5, 0, 500_000, 0, -0.5, 6_000_000),
-    crs: str = "EPSG:32631",
+    transform: Sequence[float] = _GRID,
+    crs: str = _CRS,
     **profile: Any,
 ) -> None:
     """Write ``[H, W, bands]`` pixels as a tiled GeoTIFF, by default at 0.5 m in the North Sea."""
-    rasterio = require("rasterio")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    height, width, count = pixels.shape
-    grid = rasterio.Affine(*transform)
-    profile = {"tiled": True, "compress": "deflate"} | profile
-    with rasterio.open(
-        path, "w", "GTiff", width, height, count, crs, grid, pixels.dtype, **profile
-    ) as file:
-        file.write(pixels.transpose(2, 0, 1))
+    encoding.write_geotiff(path, pixels, transform, crs, **profile)
+
+
+def write_port(folder: str | Path, count: int = 6, seed: int = 7) -> list[Label]:
+    """Write a raster, labels of its western half, and zones. Returns all its objects."""
+    shapely, folder = require("shapely"), Path(folder)
+    pixels, labels = generate_mosaic(np.random.default_rng(seed), count)
+    write_geotiff(folder / "port.tif", pixels, _GRID, _CRS)
+    side = len(pixels)
+
+    def write(name: str, outlines: np.ndarray, field: str, values: list[str]) -> None:
+        points = Georeference(_GRID, _CRS).to_map(np.reshape(outlines, (-1, 4, 2)))
+        contents = shapely.to_wkb(shapely.polygons(points)), [np.array(values, object)], [field]
+        require("pyogrio.raw").write(folder / name, *contents, geometry_type="Polygon", crs=_CRS)
+
+    west = [label for label in labels if np.mean(label.outline[::2]) < side / 2]
+    write("labels.gpkg", np.array([x.outline for x in west]), "class", [x.name for x in west])
+    berths = np.array(
+        [(UNIT_SQUARE + corner) * (side / 2, side / 3) for corner in np.ndindex(2, 3)]
+    )
+    write("zones.gpkg", berths, "name", [f"Berth {number}" for number in range(1, 7)])
+    return labels

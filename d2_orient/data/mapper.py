@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.structures import Instances, RotatedBoxes
-from torch import Tensor
 
 from .. import geometry
 from ..config import resolve
@@ -32,8 +31,10 @@ logger = logging.getLogger(__name__)
 
 Sample = dict[str, Any]  # one input of a model
 
-UNLABELLED_STRIDE = 8  # px
+CEILING_STRIDE = 8  # px
 
+# Ground that may not have been labelled is background, but for what clearly looks like an object.
+_DOUBTFUL_CEILING = 0.2
 _MIN_SIDE = 1 - 1e-3  # px, less a rounding error
 _TRIES = 50  # for a scene whose image can be read
 _TRIES_TO_FIT = 4  # for an object that fits what is left of a mosaic
@@ -58,8 +59,8 @@ class RotatedDatasetMapper:
     - ``image``: ``Tensor[bands, H, W]``, 8-bit or else float32;
     - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped) and ``gt_classes``;
     - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background;
-    - ``unlabelled``: ``Tensor[H / 8, W / 8, classes]``, true for the classes that the data set of
-      that part does not label, if there are any;
+    - ``ceilings``: ``Tensor[H / 8, W / 8, classes]``, if not all is labelled: the score above which
+      a class is not taught there, which is 0 for a class or a place that the labels leave out;
     - ``unreadable``: the errors of the damaged images that other scenes have stood in for.
     """
 
@@ -179,18 +180,16 @@ class RotatedDatasetMapper:
         dtype = np.uint8 if self.bands.dtype == "uint8" else np.float32
         canvases = np.empty((len(rngs), self.crop, self.crop, len(self.bands.mean)), dtype)
         sampler, parts = self._sampler_of([first]) if first else self.sampler, []
-        unlabelled: dict[int, Tensor] = defaultdict(self._all_labelled)
+        ceilings: dict[int, np.ndarray] = defaultdict(self._all_labelled)
         for slot, rng in enumerate(rngs):
             cuts = 2 if self.scenes and rng.random() < self.mosaic else 0
             whole = np.array([0, 0, self.crop, self.crop])
             for tile, shot in self._tiles(whole, cuts, sampler, rng):
                 x0, y0, x1, y1 = tile
+                shot = shot._replace(warp=shot.warp.placed(shot.place, tile[2:] - tile[:2], rng))
                 quads, *columns = self._cut(shot, canvases[slot, y0:y1, x0:x1], rng)
-                if missing := list(shot.place.scene.unlabelled):
-                    left, top, right, bottom = -(
-                        -(tile - UNLABELLED_STRIDE // 2) // UNLABELLED_STRIDE
-                    )
-                    unlabelled[slot][top:bottom, left:right, missing] = True
+                if shot.place.scene.unlabelled or shot.place.scene.area:
+                    _lower_ceilings(ceilings[slot], tile, shot)
                 where = np.full((len(quads), 6), (*tile, slot, shot.place.level))
                 parts.append((quads + tile[:2], *columns, where))
         quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
@@ -215,15 +214,15 @@ class RotatedDatasetMapper:
                 gt_classes=torch.from_numpy(classes[own]),
             )
             labels = {"instances": instances, "ignore": torch.from_numpy(ignore[slot].view(bool))}
-            labels |= {"unlabelled": unlabelled[slot]} if slot in unlabelled else {}
+            labels |= {"ceilings": torch.from_numpy(ceilings[slot])} if slot in ceilings else {}
             samples.append(
                 _as_sample(canvas) | labels | {"unreadable": [*self._unreadable.values()]}
             )
         return samples
 
-    def _all_labelled(self) -> Tensor:
-        side = -(-self.crop // UNLABELLED_STRIDE)
-        return torch.zeros(side, side, len(self.classes), dtype=torch.bool)
+    def _all_labelled(self) -> np.ndarray:
+        side = -(-self.crop // CEILING_STRIDE)
+        return np.ones((side, side, max(1, len(self.classes))), np.float32)
 
     def _tiles(
         self, tile: np.ndarray, cuts: int, sampler: CropSampler, rng: np.random.Generator
@@ -265,10 +264,7 @@ class RotatedDatasetMapper:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Paint a shot. Returns the quads, classes and flags of the objects that it may show."""
         size, scene = np.array(canvas.shape[1::-1]), shot.place.scene
-        warp, tones = (
-            shot.warp.placed(shot.place, size, rng),
-            self.augmentation.tones(self.bands, rng),
-        )
+        warp, tones = shot.warp, self.augmentation.tones(self.bands, rng)
         try:
             canvas[:] = warp.pixels(shot.image, shot.level, size, tones, self.bands.mean)
         except ImageError as error:  # a damaged part of a raster that is read by window
@@ -285,6 +281,18 @@ class RotatedDatasetMapper:
         polygons = torch.from_numpy(quads)
         seen = geometry.intersection_with_box(polygons, torch.from_numpy(frames))
         return (seen > (self.min_visible - 1e-9) * geometry.signed_area(polygons).abs()).numpy()
+
+
+def _lower_ceilings(ceilings: np.ndarray, tile: np.ndarray, shot: _Shot) -> None:
+    """In the cells of a tile, for all that its scene's labels do not cover."""
+    left, top, right, bottom = -(-(tile - CEILING_STRIDE // 2) // CEILING_STRIDE)
+    own, scene = ceilings[top:bottom, left:right], shot.place.scene
+    if scene.area:
+        centres = (np.mgrid[left:right, top:bottom].T + 0.5) * CEILING_STRIDE - tile[:2]
+        points = shot.warp.in_scene(centres)
+        doubtful = scene.doubtful.holds(points) if scene.doubtful else 0
+        own[:] = np.where(scene.area.holds(points), 1, _DOUBTFUL_CEILING * doubtful)[..., None]
+    own[..., list(scene.unlabelled)] = 0
 
 
 def _as_sample(pixels: np.ndarray) -> Sample:

@@ -11,7 +11,7 @@ from detectron2.structures import BoxMode
 
 from .. import geometry
 from ..errors import DataError
-from ..tiling import PixelSize
+from ..tiling import Area, PixelSize
 
 Record = dict[str, Any]  # one image in Detectron2's data set format
 
@@ -50,6 +50,8 @@ class Scene:
     damage: str = ""  # why its image cannot be opened, if it cannot
     part: str = ""  # its split, if several splits each label other objects in the image
     unlabelled: tuple[int, ...] = ()  # classes that it may show, though its labels leave them out
+    area: Area | None = None  # the part that is labelled, if not all of it is
+    doubtful: Area | None = None  # a part without labels, which may or may not have been looked at
 
     @property
     def has_image(self) -> bool:
@@ -80,6 +82,8 @@ class Scene:
             record["class_names"] = class_names
         if self.unlabelled:
             record["unlabelled_classes"] = self.unlabelled
+        if self.area:
+            record |= {"labelled_area": self.area, "doubtful_area": self.doubtful}
         if self.pixel_size:
             record["pixel_size"] = self.pixel_size
         if self.labelled:
@@ -109,6 +113,8 @@ class Scene:
             labelled="annotations" in record,
             pixel_size=record.get("pixel_size"),
             unlabelled=tuple(record.get("unlabelled_classes", ())),
+            area=record.get("labelled_area"),
+            doubtful=record.get("doubtful_area"),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .. import geometry
-from ..tiling import Pyramid, Resize, object_sizes
+from ..tiling import Area, Pyramid, Resize, object_sizes
 from .records import Scene
 
 
@@ -48,7 +48,13 @@ class CropSampler:
         self.scenes, self.pyramid = scenes, pyramid
         self.on_object, self.mined = on_object, mined
         self._scales = scales_of(scenes, resize)
-        self._by_area = np.cumsum([float(scene.height * scene.width) for scene in scenes])
+        self._areas = list(map(_taught_area, scenes))
+        self._by_area = np.cumsum(
+            [
+                a.size if a else float(s.height * s.width)
+                for s, a in zip(scenes, self._areas, strict=True)
+            ]
+        )
         self._by_level = np.cumsum(0.5 ** np.arange(pyramid.levels))
         self._objects = self._pool(_weighed_objects(scenes, balance)) if scenes else None
         self._false_alarms: _Pool | None = None
@@ -64,7 +70,10 @@ class CropSampler:
         elif self._objects and rng.random() < self.on_object:
             pool = self._objects
         else:
-            return Place(self.scenes[_pick(self._by_area, rng)], _pick(self._by_level, rng))
+            chosen, level = _pick(self._by_area, rng), _pick(self._by_level, rng)
+            area = self._areas[chosen]
+            outline = np.tile(area.any_point(rng), (4, 1)) if area and area.size else None
+            return Place(self.scenes[chosen], level, outline)
         chosen = _pick(pool.totals, rng)
         return Place(self.scenes[pool.owners[chosen]], int(pool.levels[chosen]), pool.quads[chosen])
 
@@ -84,6 +93,12 @@ class _Pool(NamedTuple):
     totals: np.ndarray  # the running sum of the weights
 
 
+def _taught_area(scene: Scene) -> Area | None:
+    if scene.area and scene.doubtful:
+        return scene.area.of(scene.area.cells | scene.doubtful.cells)
+    return scene.area
+
+
 def evened(weights: np.ndarray, groups: np.ndarray, power: float) -> np.ndarray:
     """`weights` of which a group's sum, if over 1, is divided by this `power` of itself."""
     _, group = np.unique(groups, return_inverse=True)
@@ -97,12 +112,15 @@ def _weighed_objects(scenes: Sequence[Scene], balance: bool) -> Outlines:
     """
     owners = np.repeat(np.arange(len(scenes)), [len(scene.quads) for scene in scenes])
     classes = np.concatenate([scene.classes for scene in scenes])
+    quads = np.concatenate([scene.quads for scene in scenes])
+    taught = np.concatenate([(scene.difficult < 2) | (not scene.area) for scene in scenes])
+    owners, classes, quads = owners[taught], classes[taught], quads[taught]
     weights = np.ones(len(owners))
     if balance:
         weights = evened(evened(weights, classes * len(scenes) + owners, 0.3), classes, 0.5)
     else:
         weights = evened(weights, owners, 0.5)
-    return Outlines(owners, np.concatenate([scene.quads for scene in scenes]), weights)
+    return Outlines(owners, quads, weights)
 
 
 def _pick(totals: np.ndarray, rng: np.random.Generator) -> int:

@@ -27,6 +27,14 @@ class LoadedModel(NamedTuple):
         """Detectron2's ``SCORE_THRESH_TEST`` if it is set, or the best score on validation."""
         return self.detector.search.least_score or self.cfg.ORIENT.TEST.BEST_THRESHOLD
 
+    @property
+    def class_thresholds(self) -> list[float]:
+        """The best score for each class that has its own, and 0 for the others. It may be empty."""
+        own = list(self.cfg.ORIENT.TEST.CLASS_THRESHOLDS)
+        if len(own) not in (0, len(self.detector.classes)):
+            raise ConfigError("ORIENT.TEST.CLASS_THRESHOLDS needs a value for each class")
+        return [] if self.detector.search.least_score else own
+
 
 def load_model(
     path: str | Path,

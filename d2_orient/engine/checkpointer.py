@@ -33,7 +33,8 @@ class RunCheckpointer(DetectionCheckpointer):
         path = folder.path / f"{name}.pth"
         trainer.cfg = cfg = with_values(trainer.cfg, {"SOLVER.MAX_ITER": trainer.max_iter})
         entries |= {key: part.state_dict() for key, part in self.checkpointables.items()}
-        entries |= {"iteration": trainer.steps_done - 1, "score_threshold": trainer.threshold}
+        entries["iteration"] = trainer.steps_done - 1
+        entries["score_threshold"], entries["class_thresholds"] = trainer.thresholds or (None, [])
         if resumable := folder.resumes_from(path):
             entries["trainer"] = trainer.state_dict()
         checkpoint.write(path, self.model.state_dict(), **describe(cfg), **entries)

@@ -22,7 +22,12 @@ def detect_scenes(
     def search(held: list[Any]) -> list[Any]:
         views = [view for view in held if isinstance(view, View)]
         inputs = [
-            {"image": view, "pixel_size": view.raster.pixel_size, "progress": progress}
+            {
+                "image": view,
+                "pixel_size": view.raster.pixel_size,
+                "progress": progress,
+                "area": view.area,
+            }
             for view in views
         ]
         try:

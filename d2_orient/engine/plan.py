@@ -12,13 +12,22 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from ..config import chosen_keys
-from ..data.catalog import classes_of, model_classes, register_dataset, register_part, scenes_of
+from ..data.catalog import (
+    classes_of,
+    model_classes,
+    register_dataset,
+    register_part,
+    register_scenes,
+    scenes_of,
+)
+from ..data.labelled_area import divided, held_out_blocks
 from ..data.leaks import leaks
 from ..data.records import Problem, Scene
 from ..data.selection import ClassSelection
 from ..data.splits import hold_out, labelled_scenes
 from ..data.summary import boxes_of, log_problems
 from ..errors import DataError
+from ..tiling import Area
 from .faults import UnreadableImages
 
 logger = logging.getLogger(__name__)
@@ -34,22 +43,13 @@ class DataPlan:
     validation: list[str]
     tests: list[str]
     unreadable: UnreadableImages
+    fingerprint: str  # changes with the images' names, sizes and labels, but not their folder
     leaks: list[Problem] = field(default_factory=list)  # scored images that training sees
 
     @property
     def scored(self) -> list[str]:
         """The sets to score the final weights on."""
         return [*self.validation, *self.tests]
-
-    @property
-    def fingerprint(self) -> str:
-        """Changes with the training images' names, sizes and labels, but not their folder."""
-        digest = hashlib.sha1()
-        for scene in self.train:
-            digest.update(ascii((scene.image.name, scene.height, scene.width)).encode())
-            for column in scene.quads.round(2), scene.classes, scene.difficult:
-                digest.update(column.tobytes())
-        return digest.hexdigest()
 
 
 def use_folders(cfg: CfgNode) -> None:
@@ -109,6 +109,11 @@ def plan_data(cfg: CfgNode, holding_out: bool = True) -> DataPlan:
     if holding_out and not validation:
         train, held = hold_out(train, cfg.ORIENT.DATA.HOLD_OUT)
         names, validation = _register_hold_out(names, {scene.image for scene in held})
+    whole, share = train, holding_out * cfg.ORIENT.DATA.HOLD_OUT
+    if share and not validation and (areas := held_out_blocks(train, share)):
+        blocks = {scene.image: area for scene, area in zip(train, areas, strict=True)}
+        train = [divided(scene, blocks[scene.image])[0] for scene in train]
+        names, validation = _register_blocks(names, blocks)
     seen = _learnable_classes(train)
     if not seen:
         raise DataError(
@@ -117,8 +122,9 @@ def plan_data(cfg: CfgNode, holding_out: bool = True) -> DataPlan:
         )
     if unseen := [name for index, name in enumerate(classes) if index not in seen]:
         logger.warning("No training objects of: %s", ", ".join(unseen))
-    plan = DataPlan(classes, train, names, validation, tests, unreadable)
-    plan.leaks = [leak for name in plan.scored for leak in leaks(train, scenes_of(name), name)]
+    plan = DataPlan(classes, train, names, validation, tests, unreadable, _fingerprint(whole))
+    apart = plan.scored if train is whole else tests  # blocks share their images by design
+    plan.leaks = [leak for name in apart for leak in leaks(train, scenes_of(name), name)]
     log_problems(plan.leaks)
     return plan
 
@@ -134,6 +140,31 @@ def _register_hold_out(names: list[str], held: set[Path]) -> tuple[list[str], li
             logger.info("No val split: %d training images are held out as %s_holdout", count, name)
         kept.append(f"{name}_kept" if count else name)
     return kept, validation
+
+
+def _register_blocks(names: list[str], blocks: dict[Path, Area]) -> tuple[list[str], list[str]]:
+    """The same for blocks of ground in each image."""
+    validation = []
+    for name in names:
+        parts = [divided(s, blocks[s.image]) for s in scenes_of(name) if s.image in blocks]
+        register_scenes(f"{name}_kept", [kept for kept, _ in parts], classes_of(name))
+        if count := sum(int((held.difficult == 0).sum()) for _, held in parts):
+            validation.append(f"{name}_holdout")
+            register_scenes(validation[-1], [held for _, held in parts], classes_of(name))
+            logger.info(
+                "No val split: blocks of ground with %d objects are held out as %s",
+                *(count, validation[-1]),
+            )
+    return [f"{name}_kept" for name in names], validation
+
+
+def _fingerprint(scenes: Sequence[Scene]) -> str:
+    digest = hashlib.sha1()
+    for scene in scenes:
+        digest.update(ascii((scene.image.name, scene.height, scene.width)).encode())
+        for column in scene.quads.round(2), scene.classes, scene.difficult:
+            digest.update(column.tobytes())
+    return digest.hexdigest()
 
 
 def _learnable_classes(scenes: Sequence[Scene]) -> set[int]:

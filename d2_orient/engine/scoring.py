@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -20,7 +21,8 @@ from ..data.rasters import Bands, View, open_raster
 from ..data.records import Scene
 from ..errors import DataError, ImageError
 from ..evaluation import RotatedDetectionEvaluator, task1
-from ..evaluation.scoring import PolygonDetections
+from ..evaluation.analysis import Thresholds, best_thresholds
+from ..evaluation.scoring import Matches, PolygonDetections
 from ..modeling import OrientedDetector
 from ..system.prefetch import prefetch
 from ..tiling import Search
@@ -42,7 +44,7 @@ def predictions(
 
     def opened(scene: Scene) -> View | ImageError:
         try:
-            return bands.view(open_raster(scene.image))
+            return replace(bands.view(open_raster(scene.image)), area=scene.area)
         except ImageError as error:
             return error
 
@@ -80,6 +82,19 @@ def score_model(
             sample = {"file_name": str(scene.image), "image_id": scene.name}
             evaluator.process([sample], [{"instances": instances, "class_names": model.classes}])
     return evaluator.evaluate()
+
+
+def thresholds_on(
+    cfg: CfgNode, model: OrientedDetector, scenes: Sequence[Scene]
+) -> Thresholds | None:
+    """The best thresholds on these scenes, for the main process."""
+    share = {
+        str(scene.image): PolygonDetections.of(instances)
+        for scene, instances in predictions(cfg, model, scenes)
+        if isinstance(instances, Instances)
+    }
+    found = {image: own for part in comm.gather(share) for image, own in part.items()}
+    return best_thresholds(Matches(scenes, found, model.classes)) if found else None
 
 
 def write_submission(cfg: CfgNode, model: OrientedDetector, name: str) -> None:

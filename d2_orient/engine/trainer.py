@@ -28,6 +28,7 @@ from ..data.rasters import Bands, DecodedImages
 from ..data.summary import log_problems
 from ..errors import ConfigError, DataError, OrientError, Stopped
 from ..evaluation import RotatedDetectionEvaluator
+from ..evaluation.analysis import Thresholds
 from ..modeling import OrientedDetector
 from ..system import hardware
 from ..system.logs import logging_to
@@ -38,7 +39,7 @@ from .hooks import Clock, Reporter, Saver, Validator
 from .mining import FalseAlarmMiner
 from .run_folder import RunFolder
 from .schedule import RateSchedule, advance
-from .scoring import Results, cost_in_steps
+from .scoring import Results, cost_in_steps, thresholds_on
 from .solver import WeightAverage
 from .starting import load_first_weights, plan_run
 from .stepping import Stepper
@@ -46,6 +47,7 @@ from .stepping import Stepper
 logger = logging.getLogger(__name__)
 
 _CHOSEN_BY = "AP50_voc12"
+_SCENES_FOR_THRESHOLDS = 16  # of those trained on, where there is no validation
 
 
 class Trainer(Builders, TrainerBase):
@@ -67,7 +69,7 @@ class Trainer(Builders, TrainerBase):
             self._build_parts()
         self.max_iter, self.steps_done = self.cfg.SOLVER.MAX_ITER, 0
         self.best = -math.inf  # the AP50 on validation
-        self.threshold: float | None = None  # the score with the best F1 there
+        self.thresholds: Thresholds | None = None  # the scores with the best F1 there
         self.checkpointer = RunCheckpointer(self)
         self.stops = StopRequests()
         self._batches: Iterator[list[Sample]] | None = None
@@ -132,7 +134,8 @@ class Trainer(Builders, TrainerBase):
         for key, part in self.checkpointer.checkpointables.items():
             if key in stored:
                 part.load_state_dict(stored[key])
-        self.threshold = stored.get("score_threshold")
+        if overall := stored.get("score_threshold"):
+            self.thresholds = Thresholds(overall, stored.get("class_thresholds", []))
         with logging_to(self.folder.path):
             logger.info("Resuming after step %d, from %s", self.start_iter, path)
 
@@ -219,7 +222,7 @@ class Trainer(Builders, TrainerBase):
         if not self._last:  # model_best.pth never stands alone
             self.save()
         results, thresholds = self._score(self.data.validation, final)
-        self.threshold = statistics.mean(thresholds) if thresholds else None
+        self.thresholds = Thresholds.mean(thresholds) if thresholds else None
         scores = [result.get("bbox", {}).get(_CHOSEN_BY, math.nan) for result in results.values()]
         scores = [score for score in scores if not math.isnan(score)]
         if scores and (score := statistics.mean(scores)) > self.best:
@@ -286,13 +289,16 @@ class Trainer(Builders, TrainerBase):
 
     def _finish(self) -> Results:
         results = self.validate(final=True) if self.data.validation else {}
-        if results:
-            self.save("final")  # again, with its best threshold
+        if not results and isinstance(model := self.predicting_model, OrientedDetector):
+            some = self.data.train[:: 1 + (len(self.data.train) - 1) // _SCENES_FOR_THRESHOLDS]
+            with self.predicting():
+                self.thresholds = thresholds_on(self.cfg, model, some)
+        self.save("final")  # again, with its thresholds
         tests, _ = self._score(self.data.tests, final=True)
         log_problems(self.data.leaks)  # again, beside the scores that they flatter
         return results | tests
 
-    def _score(self, names: Sequence[str], final: bool) -> tuple[Results, list[float]]:
+    def _score(self, names: Sequence[str], final: bool) -> tuple[Results, list[Thresholds]]:
         """Each set's result, and the best thresholds. Only `final` scores are written to files."""
         results, thresholds = {}, []
         with self.predicting() as model:
@@ -302,7 +308,7 @@ class Trainer(Builders, TrainerBase):
                 if isinstance(evaluator, RotatedDetectionEvaluator) and not final:
                     evaluator.output_dir = None
                 results[name] = self.test(cfg, model, [evaluator])
-                thresholds.append(getattr(evaluator, "best_threshold", None))
+                thresholds.append(getattr(evaluator, "thresholds", None))
         self._log(results)
         return results, [threshold for threshold in thresholds if threshold is not None]
 

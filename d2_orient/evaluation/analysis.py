@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from .. import geometry
-from .scoring import Matches, ObjectTable, best_truths, precision_recall, voc12
+from .scoring import Matches, ObjectTable, PolygonDetections, best_truths, precision_recall, voc12
 
 BINS = {
     "aspect": (1, 2, 3, 5, 8, math.inf),
@@ -17,6 +18,7 @@ BINS = {
 }
 ANGLE_ERROR_BINS = (0, 1, 2, 5, 10, 20, 45, 90)
 DIRECTED_ASPECT = 1.2  # a squarer box has no clear direction
+_ENOUGH_FOR_A_THRESHOLD = 20  # objects of a class
 
 
 class OperatingPoint(NamedTuple):
@@ -47,6 +49,35 @@ def best_threshold(matches: Matches) -> float | None:
     """The one threshold with the best F1 over all classes."""
     point = best_point(matches, matches.ranking, int((~matches.difficult).sum()))
     return None if point is None else point.threshold
+
+
+class Thresholds(NamedTuple):
+    """The scores with the best F1."""
+
+    overall: float
+    by_class: list[float]  # 0 for a class with too few objects to tell
+
+    def passed(self, found: PolygonDetections) -> np.ndarray:
+        """Which detections reach the threshold of their class."""
+        own = np.array(self.by_class)[found.classes] if self.by_class else 0
+        return found.scores >= np.where(own, own, self.overall)
+
+    @classmethod
+    def mean(cls, sets: Sequence["Thresholds"]) -> "Thresholds":
+        """Over several data sets, for each class over those that tell."""
+        each = np.array([own.by_class for own in sets])
+        means = each.sum(0) / np.count_nonzero(each, axis=0).clip(min=1)
+        return cls(float(np.mean([own.overall for own in sets])), means.tolist())
+
+
+def best_thresholds(matches: Matches) -> Thresholds | None:
+    """Over all classes and for each, if any detection is right."""
+    by_class = [0.0] * len(matches.classes)
+    for label, ranked, objects in matches.by_class():
+        if objects >= _ENOUGH_FOR_A_THRESHOLD and (point := best_point(matches, ranked, objects)):
+            by_class[label] = point.threshold
+    overall = best_threshold(matches)
+    return None if overall is None else Thresholds(overall, by_class)
 
 
 class Mistakes(NamedTuple):

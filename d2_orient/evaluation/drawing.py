@@ -1,6 +1,7 @@
 """Pictures of objects that stay readable in dense scenes: outlines only, and one legend."""
 
-import colorsys
+import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,10 +13,12 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from ..data.rasters import Raster, View, open_raster
 from ..data.records import Scene
 from ..files import BLANK_SEAL, PNG_KEYWORD, writing
-from ..tiling import warp
+from ..tiling import Area, warp
+from .analysis import Thresholds
 from .scoring import NOTHING, PolygonDetections
 
-_SHOWN_ABOVE = 0.3
+_UNMEASURED = Thresholds(0.3, [])
+_COLOURS = 40
 _PANELS, _COLUMNS = 9, 3
 _PANEL_WIDTHS = 400, 800
 _LEGEND_ROW, _LEGEND_COLUMN = 28, 200
@@ -27,8 +30,26 @@ Colour = tuple[int, ...]
 
 
 def class_colour(index: int) -> Colour:
-    """A bright RGB colour, far in hue from those of the classes next to it."""
-    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb((0.33 + 0.618 * index) % 1, 0.85, 1))
+    """A bright RGB colour. Each is as far as it can be from white and from those before it."""
+    return _palette()[index % _COLOURS]
+
+
+@functools.cache
+def _palette() -> list[Colour]:
+    colours = np.array(list(itertools.product(range(0, 256, 51), repeat=3)))
+    lab = cv2.cvtColor(colours[None].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]
+    gaps = np.linalg.norm(lab - (100, 0, 0), axis=1) * (lab[:, 0] > 50)  # dark ones would not show
+    chosen = []
+    for _ in range(_COLOURS):
+        chosen.append(best := gaps.argmax())
+        gaps = np.minimum(gaps, np.linalg.norm(lab - lab[best], axis=1))
+    return list(map(tuple, colours[chosen].tolist()))
+
+
+def _dim_unlabelled(pixels: np.ndarray, area: Area | None, scale: float) -> None:
+    if area:
+        height, width = pixels.shape[:2]
+        pixels[~area.holds((np.mgrid[:width, :height].T + 0.5) / scale)] //= 3
 
 
 def outline(pixels: np.ndarray, quads: np.ndarray, colour: Colour, thickness: int = 1) -> None:
@@ -101,11 +122,14 @@ def draw_scene(
     """A picture of one image with its objects, and the count of each class."""
     side = max(raster.height, raster.width)
     scale = np.clip(side, *_PREVIEW_SIDES) / side
-    pixels = picture(raster, scale)
+    pixels, legend = picture(raster, scale), []
+    if isinstance(objects, Scene) and objects.area:
+        _dim_unlabelled(pixels, objects.area, scale)
+        legend.append(("dark: not labelled", WHITE))
     _by_class(pixels, objects.quads * scale, objects.classes)
     counts = zip(*np.unique(objects.classes, return_counts=True), strict=True)
     return _with_legend(
-        pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts]
+        pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts] + legend
     )
 
 
@@ -114,6 +138,7 @@ def draw_sheet(
     scenes: Sequence[Scene],
     found: Mapping[str, PolygonDetections],
     classes: Sequence[str],
+    thresholds: Thresholds | None = None,
 ) -> None:
     """Save a picture of a few evenly spaced scenes, with labels and confident detections."""
     scenes = scenes[:: max(1, len(scenes) // _PANELS)][:_PANELS]
@@ -124,9 +149,11 @@ def draw_sheet(
     for i, scene in enumerate(scenes):
         scale = min((height - 4) / scene.height, (width - 4) / scene.width)
         panel = picture(open_raster(scene.image), scale)
-        outline(panel, scene.quads * scale, WHITE)
-        quads, scores, labels = found.get(str(scene.image), NOTHING)
-        _by_class(panel, quads[scores > _SHOWN_ABOVE] * scale, labels[scores > _SHOWN_ABOVE])
+        _dim_unlabelled(panel, scene.area, scale)
+        outline(panel, scene.without_ignored().quads * scale, WHITE)
+        own = found.get(str(scene.image), NOTHING).labelled_in(scene)
+        quads, _, labels = own.take((thresholds or _UNMEASURED).passed(own))
+        _by_class(panel, quads * scale, labels)
         x, y = 2 + i % columns * width, 2 + i // columns * height
         sheet[y : y + len(panel), x : x + panel.shape[1]] = panel
     legend = [("labels", WHITE), *((name, class_colour(i)) for i, name in enumerate(classes))]

@@ -14,7 +14,7 @@ from ..data.selection import ALL_CLASSES, ClassMatch, ClassSelection
 from ..data.splits import labelled_scenes
 from ..errors import DataError
 from ..files import prepare, write_json
-from .analysis import best_threshold
+from .analysis import Thresholds, best_thresholds
 from .drawing import draw_sheet
 from .report import write_report
 from .scoring import METRICS, Matches, PolygonDetections, describe, score
@@ -48,7 +48,7 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
             prepare(*(Path(output_dir, name) for name in RESULT_FILES))
         self.found: dict[str, PolygonDetections] = {}
         self.unreadable: list[str] = []  # the errors of images that could not be processed
-        self.best_threshold: float | None = None  # the score with the best F1, after `evaluate`
+        self.thresholds: Thresholds | None = None  # after `evaluate`
 
     def reset(self) -> None:
         """Forget all detections."""
@@ -77,7 +77,7 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
         if missing := len(self.scenes) - len(found):
             logger.warning("%d images were not processed: their objects count as missed", missing)
         matches = Matches(self.scenes, found, self.classes)
-        scores, self.best_threshold = score(matches), best_threshold(matches)
+        scores, self.thresholds = score(matches), best_thresholds(matches)
         scores["unreadable"] = unreadable
         logger.info("%s", describe(self.name, scores))
         if self.output_dir is not None:
@@ -87,9 +87,9 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
                 folder /= "partial"
             scores_file, report, picture = (folder / name for name in RESULT_FILES)
             write_json(scores_file, scores)
-            write_report(report, self.name, matches, scores)
+            write_report(report, self.name, {"": (matches, scores)})
             if shown := [scene for scene in self.scenes if str(scene.image) in found]:
-                draw_sheet(picture, shown, found, self.classes)
+                draw_sheet(picture, shown, found, self.classes, self.thresholds)
             logger.info("Scores, a report and a picture of the detections are in %s", folder)
         results = {key: scores.get(key, float("nan")) for key in METRICS}
         for name, row in scores["classes"].items():

@@ -4,6 +4,7 @@ import base64
 import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..errors import ImageError
 from ..files import BLANK_SEAL, write_output
 from . import analysis
 from .drawing import WHITE, outline, picture
-from .scoring import METRICS, Matches, ObjectTable, precision_recall
+from .scoring import METRICS, Matches, ObjectTable, precision_recall, side_by_side
 
 _CROPS, _CROP_SIDE = 12, 200
 _CURVE_POINTS = 200
@@ -26,14 +27,10 @@ _FALLBACK_THRESHOLD = 0.5  # where no detection is right
 _MISSED, _FALSE, _DETECTED = (255, 200, 0), (255, 60, 60), (60, 200, 255)
 
 
-def write_report(path: Path, title: str, matches: Matches, scores: dict[str, Any]) -> None:
-    """Write the page for these matches and their `score`."""
-    threshold = analysis.best_threshold(matches)
-    threshold = _FALLBACK_THRESHOLD if threshold is None else threshold
-    mistakes, shapes = analysis.mistakes(matches, threshold), analysis.Shapes(matches)
-    angles = shapes.angle_errors()
-    counts = np.histogram(angles, analysis.ANGLE_ERROR_BINS)[0].tolist()
-    edges = itertools.pairwise(analysis.ANGLE_ERROR_BINS)
+def write_report(
+    path: Path, title: str, runs: Mapping[str, tuple[Matches, dict[str, Any]]]
+) -> None:
+    """Write the page for each run's matches and their `score`. Several are compared at its top."""
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -41,23 +38,34 @@ def write_report(path: Path, title: str, matches: Matches, scores: dict[str, Any
     page = environment.from_string(template).render(
         seal=BLANK_SEAL,
         title=title,
-        scores=scores,
+        runs=[(name, *_sections(*run)) for name, run in runs.items()],
+        comparison=side_by_side({name: scores for name, (_, scores) in runs.items()}),
         metrics=METRICS,
-        threshold=threshold,
-        classes=_classes(matches, scores),
-        confusion=_confusion(mistakes.confusion, matches.classes),
-        breakdowns={measure: shapes.ap_by(measure) for measure in analysis.BINS},
-        angle_bins=[
-            analysis.Bin(low, high, count, 100 * count / len(angles) if count else None)
-            for (low, high), count in zip(edges, counts, strict=True)
-        ],
-        angle_median=np.median(angles) if len(angles) else None,
         directed_aspect=analysis.DIRECTED_ASPECT,
-        mistakes=mistakes,
-        crops=_crops(matches, mistakes, threshold),
         infinity=math.inf,
     )
     write_output(path, page.encode(errors="replace"))
+
+
+def _sections(matches: Matches, scores: dict[str, Any]) -> tuple[Any, ...]:
+    """What the page shows of one run, in the order in which its template unpacks them."""
+    threshold = analysis.best_threshold(matches)
+    threshold = _FALLBACK_THRESHOLD if threshold is None else threshold
+    mistakes, shapes = analysis.mistakes(matches, threshold), analysis.Shapes(matches)
+    angles = shapes.angle_errors()
+    counts = np.histogram(angles, analysis.ANGLE_ERROR_BINS)[0].tolist()
+    edges = itertools.pairwise(analysis.ANGLE_ERROR_BINS)
+    angle_bins = [
+        analysis.Bin(low, high, count, 100 * count / len(angles) if count else None)
+        for (low, high), count in zip(edges, counts, strict=True)
+    ]
+    return (
+        *(scores, threshold, _classes(matches, scores)),
+        _confusion(mistakes.confusion, matches.classes),
+        {measure: shapes.ap_by(measure) for measure in analysis.BINS},
+        *(angle_bins, np.median(angles) if len(angles) else None),
+        *(mistakes, _crops(matches, mistakes, threshold)),
+    )
 
 
 def _classes(matches: Matches, scores: dict[str, Any]) -> list[dict[str, Any]]:

@@ -38,8 +38,9 @@ class PolygonDetections(NamedTuple):
         return PolygonDetections(*(column[index] for column in self))
 
     def labelled_in(self, scene: Scene) -> "PolygonDetections":
-        """Those of the classes that a scene's labels cover. The others are not right or wrong."""
-        return self.take(~np.isin(self.classes, scene.unlabelled)) if scene.unlabelled else self
+        """Those that a scene's labels cover, by class and place. Others are not right or wrong."""
+        found = self.take(scene.area.holds(self.quads.mean(1))) if scene.area else self
+        return found.take(~np.isin(found.classes, scene.unlabelled)) if scene.unlabelled else found
 
 
 NOTHING = PolygonDetections(np.zeros((0, 4, 2)), np.zeros(0), np.zeros(0, np.int64))
@@ -172,9 +173,9 @@ def score(matches: Matches) -> dict[str, Any]:
         for key in METRICS
         if by_class
     }
-    difficult = int(matches.difficult.sum())
-    objects = len(matches.difficult) - difficult
-    counts = {"images": len(matches.scenes), "objects": objects, "difficult": difficult}
+    objects = int((~matches.difficult).sum())
+    difficult = sum(np.count_nonzero(s.without_ignored().difficult) for s in matches.scenes)
+    counts = {"images": len(matches.scenes), "objects": objects, "difficult": int(difficult)}
     return means | {"classes": by_class} | counts
 
 
@@ -189,3 +190,13 @@ def describe(name: str, scores: dict[str, Any]) -> str:
     rows = [*scores["classes"].items(), ("mean", scores)]
     cells = [[label, *(f"{row[key]:.2f}" for key in METRICS)] for label, row in rows]
     return f"{title}\n{table([['', *METRICS], *cells])}"
+
+
+def side_by_side(runs: Mapping[str, dict[str, Any]]) -> list[list[str]]:
+    """A heading, each class's AP50 and then the means, with a column for each `score` result."""
+    rows = [["AP50_voc12", *runs]]
+    for name in next(iter(runs.values()))["classes"]:
+        rows.append([name, *(f"{s['classes'][name]['AP50_voc12']:.2f}" for s in runs.values())])
+    for key in METRICS if rows[1:] else ():
+        rows.append([f"mean {key}", *(f"{scores[key]:.2f}" for scores in runs.values())])
+    return rows

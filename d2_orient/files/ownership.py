@@ -79,6 +79,8 @@ def is_own_output(path: Path) -> bool:
             return path.is_file() and has_seal(path)
         if not path.is_file() or any(log.stat().st_size for log in database_logs(path)):
             return False
+        if path.suffix.lower() == ".shp" and not is_own_output(path.with_suffix(".dbf")):
+            return False  # its classes were corrected
         return Record(path.parent if path.name.startswith("Task1_") else path).is_unchanged(path)
     except OSError:  # whoever reads the file will say why it cannot be read
         return False

@@ -25,7 +25,7 @@ from .depthwise import FastDepthwiseGradients
 from .guard import WeightsGuard
 from .registry import HEAD_REGISTRY, LOSS_REGISTRY, MATCHER_REGISTRY, lookup
 from .runners import Runner, TorchRunner
-from .targets import Targets, unlabelled_classes
+from .targets import Targets, score_ceilings
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +170,8 @@ class OrientedDetector(nn.Module):
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         """Losses in training; otherwise ``instances`` and their ``class_names`` for each input.
 
-        There, an ``image`` may also be `Pixels`, with an optional ``pixel_size`` and ``progress``.
+        There, an ``image`` may also be `Pixels`, with an optional ``pixel_size``, ``progress``
+        and ``area``.
         """
         if self.training:
             self.guard.trust()
@@ -227,13 +228,15 @@ class OrientedDetector(nn.Module):
         real = boxes.isfinite().all(1) & (boxes[:, 3] > 0)
         columns = boxes[real], classes[real], owners[real], ignore
         moved = (column.to(self.device, non_blocking=column.is_cpu) for column in columns)
-        return Targets(*moved)._replace(unlabelled=unlabelled_classes(batched_inputs, images))
+        return Targets(*moved)._replace(ceilings=score_ceilings(batched_inputs, images))
 
     def _scene_input(self, sample: dict[str, Any]) -> SceneInput:
         image = sample["image"]
         if isinstance(image, Tensor):
             image = as_pixels(image, self.pixel_mean, self.eight_bit, self.value_range)
-        return SceneInput(image, sample.get("pixel_size"), sample.get("progress"))
+        return SceneInput(
+            image, sample.get("pixel_size"), sample.get("progress"), sample.get("area")
+        )
 
     def _detect(self, windows: Sequence[np.ndarray]) -> list[Detections]:
         """A batch that the GPU has no room for is halved, as are all later ones."""

@@ -9,7 +9,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from .. import geometry
-from ..data.mapper import UNLABELLED_STRIDE
+from ..data.mapper import CEILING_STRIDE
 
 
 class Targets(NamedTuple):
@@ -19,21 +19,21 @@ class Targets(NamedTuple):
     classes: Tensor  # [N]
     images: Tensor  # [N] position in the batch
     ignore: Tensor  # [B, height, width] pixels that are padding or an ignored object
-    # [B, rows, columns, C] where a class is not labelled, in cells of UNLABELLED_STRIDE
-    unlabelled: Tensor | None = None
+    # [B, rows, columns, C] logits above which nothing is taught, in cells of CEILING_STRIDE
+    ceilings: Tensor | None = None
 
     def taught(self, logits: Tensor, images: Tensor, points: Tensor) -> Tensor:
-        """``Tensor[..., C * k]`` logits, less the gradient of classes that are not labelled there.
+        """``Tensor[..., C * k]`` logits, less the gradient of those that the labels do not cover.
 
         They are at these ``[..., 2]`` `points`, in px, of these `images`. Both broadcast.
         """
-        if self.unlabelled is None:
+        if self.ceilings is None:
             return logits
-        _, rows, columns, classes = self.unlabelled.shape
-        x, y = (points.nan_to_num() / UNLABELLED_STRIDE).long().unbind(-1)
-        mask = self.unlabelled[images, y.clamp(0, rows - 1), x.clamp(0, columns - 1)]
-        mask = mask.repeat_interleave(logits.shape[-1] // classes, -1)
-        return torch.where(mask, logits.detach(), logits)
+        _, rows, columns, classes = self.ceilings.shape
+        x, y = (points.nan_to_num() / CEILING_STRIDE).long().unbind(-1)
+        ceilings = self.ceilings[images, y.clamp(0, rows - 1), x.clamp(0, columns - 1)]
+        ceilings = ceilings.repeat_interleave(logits.shape[-1] // classes, -1)
+        return torch.where(logits > ceilings, logits.detach(), logits)
 
     def counted(self, stride: int, height: int, width: int) -> Tensor:
         """``Tensor[B, H, W]``: which cells of a map may be taught as background."""
@@ -43,16 +43,16 @@ class Targets(NamedTuple):
         return ~self.ignore[:, y[:, None], x]
 
 
-def unlabelled_classes(samples: Sequence[dict[str, Any]], images: Tensor) -> Tensor | None:
-    """`Targets.unlabelled` for the samples that make up a batch of `images`."""
-    masks = {i: sample["unlabelled"] for i, sample in enumerate(samples) if "unlabelled" in sample}
+def score_ceilings(samples: Sequence[dict[str, Any]], images: Tensor) -> Tensor | None:
+    """`Targets.ceilings` for the samples that make up a batch of `images`."""
+    masks = {i: sample["ceilings"] for i, sample in enumerate(samples) if "ceilings" in sample}
     if not masks:
         return None
-    size = (-(-side // UNLABELLED_STRIDE) for side in images.shape[2:])
-    batch = torch.zeros(len(images), *size, next(iter(masks.values())).shape[2], dtype=torch.bool)
+    size = (-(-side // CEILING_STRIDE) for side in images.shape[2:])
+    batch = torch.ones(len(images), *size, next(iter(masks.values())).shape[2])
     for slot, mask in masks.items():
         batch[slot, : mask.shape[0], : mask.shape[1]] = mask
-    return batch.to(images.device, non_blocking=True)
+    return batch.logit().to(images.device, non_blocking=True)
 
 
 def cells_around(centres: Tensor, radii: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..data.rasters.georeference import reprojected
 from ..files import BLANK_SEAL, OutputError, may_replace, prepare, writing
 from ..system.extras import require
 from .prediction import GROUND_FIELDS, Prediction, rings
@@ -40,9 +42,16 @@ def write(path: Path, predictions: Sequence[Prediction]) -> None:
         by_crs[scene.georeference.crs].append(scene)
     with writing(path) as file:
         try:
-            for number, (crs, scenes) in enumerate(by_crs.items(), 1):
+            for number, scenes in enumerate(by_crs.values(), 1):
                 layer = _LAYER if number == 1 else f"{_LAYER}_{number}"
-                _write_layer(file, layer, crs, scenes)
+                write_layer(
+                    file,
+                    scenes,
+                    layer=layer,
+                    driver="GPKG",
+                    dataset_options={"VERSION": "1.2"},  # older GDAL and QGIS warn of later ones
+                    layer_options={"DESCRIPTION": BLANK_SEAL} if number == 1 else {},
+                )
                 _verify(file, layer, sum(map(len, scenes)))
         except (errors.DataSourceError, errors.DataLayerError, sqlite3.Error) as error:
             # GDAL quotes the whole statement before the cause.
@@ -51,27 +60,28 @@ def write(path: Path, predictions: Sequence[Prediction]) -> None:
             raise OutputError(message) from error
 
 
-def _write_layer(file: Path, layer: str, crs: str, scenes: Sequence[Prediction]) -> None:
-    shapely = require("shapely")
-    shapes = shapely.polygons(np.concatenate([rings(scene.map_corners) for scene in scenes]))
-    columns = [
-        np.array([name for scene in scenes for name in scene.classes], object),
-        np.concatenate([scene.scores for scene in scenes]),
-        np.array([scene.name for scene in scenes for _ in range(len(scene))], object),
-        *np.concatenate([scene.ground for scene in scenes]).T,
-    ]
-    code = require("rasterio.crs").CRS.from_wkt(crs).to_epsg(confidence_threshold=100)
+def write_layer(file: Path, scenes: Sequence[Prediction], **options: Any) -> None:
+    """Write one layer in the CRS of the first scene. `options` are pyogrio's."""
+    shapely, systems = require("shapely"), [s.georeference.crs for s in scenes if s.georeference]
+    pairs = zip(scenes, systems, strict=True)
+    outlines = [rings(reprojected(scene.map_corners, crs, systems[0])) for scene, crs in pairs]
+    columns = {
+        "class": np.array([name for scene in scenes for name in scene.classes], object),
+        "score": np.concatenate([scene.scores for scene in scenes]),
+        "image": np.array([scene.name for scene in scenes for _ in range(len(scene))], object),
+        **dict(zip(GROUND_FIELDS, np.concatenate([s.ground for s in scenes]).T, strict=True)),
+    }
+    if scenes[0].regions:
+        columns["zone"] = np.array([zone for scene in scenes for zone in scene.zones], object)
+    code = require("rasterio.crs").CRS.from_wkt(systems[0]).to_epsg(confidence_threshold=100)
     require("pyogrio.raw").write(
         str(file),
-        shapely.to_wkb(shapes),
-        columns,
-        ["class", "score", "image", *GROUND_FIELDS],
-        layer=layer,
-        driver="GPKG",
+        shapely.to_wkb(shapely.polygons(np.concatenate(outlines))),
+        list(columns.values()),
+        list(columns),
         geometry_type="Polygon",
-        crs=f"EPSG:{code}" if code else crs,
-        dataset_options={"VERSION": "1.2"},  # older GDAL and QGIS warn of later ones
-        layer_options={"DESCRIPTION": BLANK_SEAL} if layer == _LAYER else {},
+        crs=f"EPSG:{code}" if code else systems[0],
+        **options,
     )
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 from .. import geometry
 from ..data.rasters import Georeference, Raster, open_raster
 from ..data.rasters.georeference import metres_from_first
+from ..data.regions import Regions
 from ..errors import DataError
 from ..evaluation.drawing import draw_scene
 from ..evaluation.scoring import PolygonDetections
@@ -31,7 +32,8 @@ class Prediction:
     found: PolygonDetections
     class_names: tuple[str, ...]
     georeference: Georeference | None
-    in_memory: Raster | None = field(default=None, repr=False, compare=False)  # if it is no file
+    raster: Raster | None = field(default=None, repr=False, compare=False)  # if it is no file
+    regions: Regions | None = field(default=None, repr=False, compare=False)  # the zones
 
     def __len__(self) -> int:
         return len(self.found.scores)
@@ -80,9 +82,21 @@ class Prediction:
         bearing = np.degrees(np.arctan2(east, north)).round(2) % 180
         return np.column_stack([sides.max(1).round(3), width.round(3), bearing.round(2)])
 
+    @cached_property
+    def zones(self) -> list[str]:
+        """The name of the zone that holds each object's centre, or "" where none does."""
+        if not self.regions:
+            return [""] * len(self)
+        names = [*self.regions.names, ""]
+        return [names[index] for index in self.regions.locate(self.corners.mean(1), self._grid)]
+
+    def open(self) -> Raster:
+        """The image."""
+        return self.raster or open_raster(self.image)
+
     def plot(self) -> Image.Image:
         """The image with its objects outlined, and the count of each class."""
-        return draw_scene(self.in_memory or open_raster(self.image), self.found, self.class_names)
+        return draw_scene(self.open(), self.found, self.class_names)
 
     def _repr_png_(self) -> bytes:
         self.plot().save(stream := io.BytesIO(), "PNG", compress_level=1)
@@ -95,11 +109,12 @@ class Prediction:
         crossing = (abs(outlines[..., 0]) > 180).any(1) & placed
         grounds = self.ground if placed else np.empty((len(self), 0))
         columns = outlines, crossing, self.scores.round(6), grounds
-        rows = zip(self.classes, *(column.tolist() for column in columns), strict=True)
-        for name, ring, crosses, score, ground in rows:
+        rows = zip(self.classes, self.zones, *(column.tolist() for column in columns), strict=True)
+        for name, zone, ring, crosses, score, ground in rows:
             shape = _cut(ring) if crosses else {"type": "Polygon", "coordinates": [ring]}
             properties = {"class": name, "score": score, "image": self.name}
             properties |= zip(GROUND_FIELDS, ground, strict=False)
+            properties |= {"zone": zone} if self.regions else {}
             yield {"type": "Feature", "properties": properties, "geometry": shape}
 
     @property

@@ -76,6 +76,8 @@ def warp(
 
     Beyond the scene is `fill`, or else its edge repeated. `adjust` maps the scene's values first.
     """
+    image, reduction = coarsest(image, np.linalg.norm(linear, axis=0).max())
+    linear = linear * reduction
     step = max(1, int(1 / np.linalg.norm(linear, axis=0).max() + 1e-6))
     seen = (UNIT_SQUARE * size - shift) @ np.linalg.inv(linear).T
     limits = np.array(image.shape[1::-1])
@@ -94,6 +96,17 @@ def warp(
         )
 
     return _four_bands_at_a_time(warped, image.shape[2])
+
+
+def coarsest(image: Pixels, scale: float) -> tuple[Pixels, np.ndarray]:
+    """The smallest overview of a file that has the detail for `scale`, or else the image itself.
+
+    The second result says how many times smaller it is, in x and y.
+    """
+    if scale > 0.5 + 1e-6 or not hasattr(image, "overview"):
+        return image, np.ones(2)
+    overview = image.overview(1 / scale + 1e-6)
+    return overview, np.divide(image.shape[1::-1], overview.shape[1::-1])
 
 
 def _four_bands_at_a_time(make: Callable[[slice], np.ndarray], count: int) -> np.ndarray:

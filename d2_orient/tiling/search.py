@@ -15,11 +15,12 @@ from detectron2.config import CfgNode
 
 from .. import geometry
 from ..system.prefetch import prefetch
+from .area import Area, Within
 from .detections import Detections
 from .merging import Ranked, fuse, merge, stitch
 from .packing import packed, unpacked
 from .pyramid import REPORTED, Halved, Pyramid, object_sizes
-from .resampling import Pixels, PixelSize, Resize, warp
+from .resampling import Pixels, PixelSize, Resize, coarsest, warp
 from .symmetries import Symmetry
 from .windows import Window, cover, window_and_overlap
 
@@ -29,6 +30,7 @@ Detect = Callable[[Sequence[np.ndarray]], list[Detections]]  # for windows of on
 Progress = Callable[[float], None]  # told each share of the scene that gets done
 
 _LARGEST_PACKED = 640**2  # px; a call of the network costs as much as a sixth of these
+_AROUND_AN_AREA = 256  # px that are read too, for the objects on its edge
 _FEW_JOBS = 2  # these are not worth a thread that reads ahead
 _FLOATS = functools.partial(np.asarray, dtype=np.float32)
 
@@ -39,6 +41,7 @@ class SceneInput(NamedTuple):
     pixels: Pixels
     pixel_size: PixelSize | None = None
     progress: Progress | None = None
+    area: Area | None = None  # if only a part is wanted; boxes around it may come too
 
     @property
     def size(self) -> tuple[int, int]:
@@ -66,6 +69,7 @@ class _Sweep:
 
     plan: Pass
     pixels: Pixels
+    factors: np.ndarray  # from `pixels`, which may be an overview
     progress: Progress | None
     found: dict[Symmetry, dict[Window, Detections]] = field(
         default_factory=lambda: defaultdict(dict)
@@ -185,7 +189,9 @@ class Search:
         the network, and those of one flat colour are skipped.
         """
         scenes = [self._sweeps(scene) for scene in inputs]
-        jobs = [job for sweeps in scenes for job in self._jobs(sweeps)]
+        jobs = [
+            j for s, scene in zip(scenes, inputs, strict=True) for j in self._jobs(s, scene.area)
+        ]
         if self.pyramid.levels > 1:  # go down all levels together, while their pixels are cached
             jobs.sort(key=_bottom_in_scene)
         batches = list(_batches(jobs, batch_pixels))
@@ -204,13 +210,19 @@ class Search:
         return [self._gathered(sweeps) for sweeps in scenes]
 
     def _sweeps(self, scene: SceneInput) -> list[_Sweep]:
-        levels = [scene.pixels]
-        while len(levels) < self.pyramid.levels:
-            levels.append(Halved(levels[-1]))
         passes = self.passes(*scene.size, scene.pixel_size)
-        return [_Sweep(plan, levels[plan.level], scene.progress) for plan in passes]
+        image, reduction = coarsest(scene.pixels, max(plan.factors.max() for plan in passes))
+        levels, area = [image], scene.area
+        if area is not None:
+            read = area.grown(_AROUND_AN_AREA / passes[0].scale).scaled(1 / reduction.mean())
+            fill = np.resize(self.fill, image.shape[2]).astype(getattr(image, "dtype", np.float32))
+            levels = [Within(image, read, fill)]
+        for level in range(1, self.pyramid.levels):
+            halved = Halved(levels[-1])
+            levels.append(Within(halved, read.scaled(0.5**level), fill) if area else halved)
+        return [_Sweep(p, levels[p.level], p.factors * reduction, scene.progress) for p in passes]
 
-    def _jobs(self, sweeps: list[_Sweep]) -> list[_Job]:
+    def _jobs(self, sweeps: list[_Sweep], area: Area | None) -> list[_Job]:
         jobs, levels = [], self.pyramid.levels
         for start in range(0, len(sweeps), levels):
             small = []
@@ -231,6 +243,8 @@ class Search:
                 places, size = packed([window.size for window in windows])
                 pieces = list(map(_Piece, small, windows, places))
                 jobs.append(_Job(pieces, size if small[1:] else windows[0].size))
+        if area is not None:
+            jobs = [job for job in jobs if area.within(*_bounds_in_scene(job.pieces[0]))]
         least = self.window * self.padded
         return [
             _Job(pieces, (max(width, least), max(height, least)), 1 / len(jobs))
@@ -279,9 +293,13 @@ class Search:
         return result, 1.0 if math.isclose(stretch, 1) else float(stretch)
 
 
+def _bounds_in_scene(piece: _Piece) -> np.ndarray:
+    plan = piece.sweep.plan
+    return np.array(piece.window) * 2**plan.level / np.tile(plan.factors, 2)
+
+
 def _bottom_in_scene(job: _Job) -> tuple[float, int]:
-    sweep, window, _ = job.pieces[0]
-    return window.y1 * 2**sweep.plan.level / sweep.plan.factors[1], sweep.plan.level
+    return _bounds_in_scene(job.pieces[0])[3], job.pieces[0].sweep.plan.level
 
 
 def _batches(jobs: list[_Job], pixels: int) -> Iterator[list[_Job]]:
@@ -291,7 +309,7 @@ def _batches(jobs: list[_Job], pixels: int) -> Iterator[list[_Job]]:
 
 
 def _pixels(piece: _Piece) -> np.ndarray:
-    image, factors, (x0, y0, x1, y1) = piece.sweep.pixels, piece.sweep.plan.factors, piece.window
+    image, factors, (x0, y0, x1, y1) = piece.sweep.pixels, piece.sweep.factors, piece.window
     if (factors == 1).all():
         return image[y0:y1, x0:x1]
     return warp(image, np.diag(factors), -np.array([x0, y0]), piece.window.size, adjust=_FLOATS)

@@ -4,14 +4,15 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from ..data.formats import WRITERS, Options, read_dataset
+from ..data.formats import WRITERS, Options, mapping, read_dataset
 from ..data.formats.folders import walk
-from ..data.formats.writing import plan_images
+from ..data.formats.writing import plan_images, prepare_for_dataset
 from ..data.records import Dataset
 from ..data.selection import ALL_CLASSES, ClassSelection
-from ..data.summary import log_problems
+from ..data.summary import log_problems, summarise
 from ..errors import OrientError
-from ..files import Record, may_overwrite, prepare_folder, writing_folder
+from ..files import OutputError, Record, explaining_failure, may_overwrite, prepare, writing_folder
+from ..files.staging import stage_in
 
 logger = logging.getLogger(__name__)
 
@@ -22,12 +23,13 @@ def convert(
     path: Path, to: str, output: Path, options: Options, selection: ClassSelection = ALL_CLASSES
 ) -> None:
     """Write labels and copies of the images into `output`, in place of any earlier copy."""
+    if to in mapping.DRIVERS:
+        file = output if output.suffix.lower() == f".{to}" else output / f"labels.{to}"
+        return _to_map(path, to, file, options, selection)
     source, output = path.resolve(), output.resolve()
     if output.is_relative_to(source) or source.is_relative_to(output):
         raise OrientError(f"{output} is, holds or lies in the input: choose another --output")
-    used = output.is_dir() and any(output.iterdir())
-    # Any other file there would pass for a part of the data set.
-    prepare_folder(output, walk(output) if used and not may_overwrite() else ())
+    used = prepare_for_dataset(output)
     dataset = selection.applied(read_dataset(path, options=options).with_images())
     log_problems(dataset.problems)
     dataset, notes = _without_repeats(dataset)
@@ -39,6 +41,8 @@ def convert(
         notes += WRITERS[to].write(dataset, root) + on_images
     if used and (others := sorted(set(walk(output)) - set(Record(output).files()))):
         notes.append(f"{len(others)} other files are still in the folder, such as {others[0]}.")
+    if count := sum(bool(scene.area) for scene in dataset.scenes):
+        notes.append(f"{count} images are labelled only in part, which {to} cannot say.")
     for note in notes:
         logger.warning("%s", note)
     scenes = dataset.scenes
@@ -48,6 +52,20 @@ def convert(
         "any 'difficult' flag; longer polygons became rectangles. Other attributes are not kept.",
         *(len(scenes), objects, output, WRITERS[to].NAME),
     )
+    return None
+
+
+def _to_map(path: Path, to: str, file: Path, options: Options, selection: ClassSelection) -> None:
+    """The file is the user's own labels from then on, so it gets no checksum."""
+    if file.exists() and not may_overwrite():
+        raise OutputError(f"{file} exists: choose another output, or replace it with --overwrite")
+    prepare(file)
+    dataset = selection.applied(read_dataset(path, options=options).with_images())
+    log_problems(dataset.problems)
+    with explaining_failure(file), stage_in(file.parent) as stage:
+        mapping.write(dataset, stage / file.name, to)
+        (stage / file.name).replace(file)
+    logger.info("Wrote %d objects to %s", summarise(dataset)["objects"], file)
 
 
 def _without_repeats(dataset: Dataset) -> tuple[Dataset, list[str]]:

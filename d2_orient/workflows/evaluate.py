@@ -13,11 +13,11 @@ from ..data.formats import Options, survey_dataset
 from ..data.formats.folders import name_key, split_name
 from ..data.records import Dataset, Scene
 from ..data.selection import ALL_CLASSES, ClassSelection
-from ..data.summary import log_problems
+from ..data.summary import log_problems, table
 from ..errors import DataError
 from ..evaluation import task1
 from ..evaluation.report import write_report
-from ..evaluation.scoring import Matches, PolygonDetections, describe, score
+from ..evaluation.scoring import Matches, PolygonDetections, describe, score, side_by_side
 from ..files import prepare, write_json
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate(
     labels: Path,
-    detections: Path,
+    detections: Path | Sequence[Path],
     options: Options | None = None,
     split: str | None = None,
     json_file: Path | None = None,
@@ -34,6 +34,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Log and return the scores. Without a `split`, it is the one that holds the images named.
 
+    Those of several folders of `detections` are under each one's name.
     The `selection` renames the labels' classes, and keeps those of the detections that it names.
     """
     page = report / "report.html" if report else None
@@ -41,6 +42,31 @@ def evaluate(
     dataset = survey_dataset(labels, options=options, need_images=False).whole()
     dataset = selection.applied(dataset)
     log_problems(dataset.problems)
+    folders = [detections] if isinstance(detections, Path) else list(dict.fromkeys(detections))
+    names = [folder.resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else list(map(str, folders))
+    title, runs = "", {}
+    for name, folder in zip(names, folders, strict=True):
+        split, matches = _matches(dataset, labels, folder, split, selection)
+        runs[name] = matches, score(matches) | _coverage(matches, folder)
+        title = labels.resolve().name + (f" {split}" if len(dataset.splits) > 1 else "")
+        logger.info("%s", describe(f"{name} on {title}" if names[1:] else title, runs[name][1]))
+    results = {name: scores for name, (_, scores) in runs.items()}
+    if names[1:]:
+        logger.info("%s", table(side_by_side(results)))
+    result = results if names[1:] else results[names[0]]
+    if json_file:
+        write_json(json_file, result)
+    if page:
+        write_report(page, title, runs)
+        logger.info("The report is %s", page)
+    return result
+
+
+def _matches(
+    dataset: Dataset, labels: Path, detections: Path, split: str | None, selection: ClassSelection
+) -> tuple[str, Matches]:
+    """The split that a folder of detections is scored on, and its matches there."""
     files = task1.read_all(detections)
     files = [file for file in files if ClassSelection(selection.keep).new_name(file.class_name)]
     classes, indices = _classes(dataset.classes, files)
@@ -58,16 +84,19 @@ def evaluate(
             by_path[str(scene.image)] = own
     if others := sum(name_key(name) not in named for name in found):
         logger.warning("Detections on %d images that %s does not label are left out", others, split)
-    matches = Matches(scenes, by_path, classes)
-    scores = score(matches)
-    title = labels.resolve().name + (f" {split}" if len(dataset.splits) > 1 else "")
-    logger.info("%s", describe(title, scores))
-    if json_file:
-        write_json(json_file, scores)
-    if page:
-        write_report(page, title, matches, scores)
-        logger.info("The report is %s", page)
-    return scores
+    return split, Matches(scenes, by_path, classes)
+
+
+def _coverage(matches: Matches, detections: Path) -> dict[str, int]:
+    """Task 1 files cannot tell an image that was not searched from one where nothing was found."""
+    shown = np.unique(matches.truths.images[~matches.difficult])
+    if count := len(np.setdiff1d(shown, matches.found.images)):
+        logger.warning(
+            "%s covers only some of the images: %d of the %d that show objects have no detection, "
+            "and their objects count as missed",
+            *(detections, count, len(shown)),
+        )
+    return {"images_without_detections": count} if count else {}
 
 
 def _classes(known: Sequence[str], files: list[task1.Task1File]) -> tuple[list[str], list[int]]:

@@ -40,6 +40,7 @@ def export(model: Path, output: Path, int8: Path | None = None, config: str | No
     description = describe(loaded.cfg) | {
         "format_version": checkpoint.FORMAT_VERSION,
         "score_threshold": loaded.threshold,
+        "class_thresholds": loaded.class_thresholds,
     }
     windows = _sample_windows(int8, loaded) if int8 else []
     expected = _detections(loaded, windows[::3])

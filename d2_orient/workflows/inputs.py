@@ -12,6 +12,7 @@ from PIL import Image
 
 from ..data.formats.folders import walk
 from ..data.rasters import IMAGE_SUFFIXES, ArrayRaster, Raster, open_raster
+from ..data.rasters.remote import RemotePath, is_address
 from ..errors import DataError
 from ..files import is_own_output
 
@@ -32,11 +33,11 @@ class Source(NamedTuple):
 
     path: Path  # for one in memory, its name
     name: str  # tells it from the other inputs
-    in_memory: Raster | None = None
+    raster: Raster | None = None  # if it is no file
 
     def open(self) -> Raster:
         """Its pixels are read later."""
-        return self.in_memory or open_raster(self.path)
+        return self.raster or open_raster(self.path)
 
 
 def sources_in_order(inputs: Inputs) -> list[Source]:
@@ -70,6 +71,8 @@ def _listed(inputs: Any) -> list[Any]:
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
+    if isinstance(path, RemotePath) or is_address(path):
+        return path if isinstance(path, RemotePath) else RemotePath.of(str(path))
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
@@ -98,8 +101,10 @@ def find_images(inputs: Sequence[str | os.PathLike[str]]) -> dict[Path, str]:
         raise DataError("there is no image to search: d2_orient's own pictures do not count")
     if len({path.name for path in paths}) == len(paths):
         return {path: path.name for path in paths}
-    common = os.path.commonpath(paths)
-    return {path: path.relative_to(common).as_posix() for path in paths}
+    files = [path for path in paths if not isinstance(path, RemotePath)]
+    common = os.path.commonpath([file.parent for file in files]) if files else ""
+    names = {file: file.relative_to(common).as_posix() for file in files}
+    return {path: names.get(path, str(path)) for path in paths}
 
 
 def _is_to_be_read(file: Path) -> bool:

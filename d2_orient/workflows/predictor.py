@@ -3,17 +3,23 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from .. import geometry
 from ..config.loading import Config
 from ..data.rasters import Bands, Raster, View
+from ..data.rasters.mosaic import Mosaic
+from ..data.regions import Regions
 from ..data.selection import ClassSelection
 from ..deploy import load_model
 from ..engine.detecting import detect_scenes
 from ..errors import ConfigError, DataError
+from ..evaluation.analysis import Thresholds
 from ..evaluation.scoring import PolygonDetections
 from ..outputs import Prediction
 from ..outputs.journal import Journal
@@ -21,11 +27,13 @@ from ..outputs.prediction import not_on_a_map
 from ..system.prefetch import prefetch
 from .inputs import Inputs, Source, sources_in_order
 
+_ONE_OBJECT = 0.7  # IoU from which boxes of two classes are on one object
+
 
 class Outcome(NamedTuple):
     """What the search of one image gave."""
 
-    result: Prediction | DataError  # at every score that the evaluator would see
+    result: Prediction | DataError  # of all classes, at every score that the evaluator would see
     from_journal: bool = False
 
 
@@ -34,8 +42,10 @@ class Predictor:
 
     Args:
         model: a checkpoint or an export.
-        score_threshold: by default the model's best on validation.
+        score_threshold: by default each class's best on validation.
         classes: keep only these.
+        aoi: a vector file. Only its polygons are searched.
+        zones: a vector file. Each object gets the name of the polygon that holds it.
         runtime: for an export, ``openvino`` or ``onnxruntime``.
         config: needed only for a checkpoint that does not describe its model.
         opts: KEY, VALUE, KEY, VALUE, ... over the model's config.
@@ -47,16 +57,21 @@ class Predictor:
         *,
         score_threshold: float | None = None,
         classes: Sequence[str] | str = (),
+        aoi: str | Path | None = None,
+        zones: str | Path | None = None,
         runtime: str | None = None,
         config: Config | None = None,
         opts: Sequence[Any] = (),
     ) -> None:
         if score_threshold is not None and not 0 <= score_threshold <= 1:
             raise ConfigError(f"the score threshold must be from 0 to 1, not {score_threshold}")
+        self.aoi = Regions(aoi, "aoi") if aoi else None
+        self.zones = Regions(zones, "zones") if zones else None
         loaded = load_model(model, opts, runtime, config)
         self.cfg, self.model = loaded
         self.class_names = self.model.classes
         self.score_threshold = loaded.threshold if score_threshold is None else score_threshold
+        self.class_thresholds = loaded.class_thresholds if score_threshold is None else []
         if score_threshold is not None:
             search = self.model.search
             search.score_threshold = min(search.score_threshold, score_threshold)
@@ -71,8 +86,20 @@ class Predictor:
         for result, _ in self.search(sources_in_order(images)):
             if isinstance(result, DataError):
                 raise result
-            predictions.append(result.from_score(self.score_threshold))
+            predictions.append(self.confident(result))
         return predictions
+
+    def confident(self, scene: Prediction) -> Prediction:
+        """Those of the chosen classes that reach their threshold, each object under one class."""
+        thresholds = Thresholds(self.score_threshold, self.class_thresholds)
+        found = scene.found.take(thresholds.passed(scene.found))
+        if len(set(found.classes.tolist())) > 1:
+            found = _under_one_class(found)
+        return self.of_chosen_classes(replace(scene, found=found))
+
+    def of_chosen_classes(self, scene: Prediction) -> Prediction:
+        """Those of the chosen classes."""
+        return replace(scene, found=scene.found.take(self._kept[scene.found.classes]))
 
     def search(
         self,
@@ -88,11 +115,11 @@ class Predictor:
         def open_one(source: Source) -> tuple[Any, Any, View | PolygonDetections | DataError]:
             try:
                 raster = source.open()
-                if needs_map and raster.georeference is None:
+                if (needs_map or self.aoi or self.zones) and raster.georeference is None:
                     raise not_on_a_map(source.path)
-                entry = journal.entry(raster) if journal and not source.in_memory else None
+                entry = journal.entry(raster) if journal else None
                 found = journal.get(entry) if journal and entry else None
-                return raster, entry, self.bands.view(raster) if found is None else found
+                return raster, entry, self._view(raster) if found is None else found
             except DataError as error:
                 return None, None, error
 
@@ -115,7 +142,22 @@ class Predictor:
                 result = PolygonDetections.of(result)
                 if journal and entry:
                     journal.put(entry, result)
-            found = result.take(self._kept[result.classes])
-            path, name, in_memory = source
-            place = raster.georeference
-            yield Outcome(Prediction(path, name, found, self.class_names, place, in_memory), known)
+            (path, name, held), place = source, raster.georeference
+            if self.aoi and place:
+                result = result.take(self.aoi.locate(result.quads.mean(1), place) >= 0)
+            scene = Prediction(path, name, result, self.class_names, place, held, self.zones)
+            yield Outcome(scene, known)
+
+    def _view(self, raster: Raster) -> View:
+        area = raster.covered if isinstance(raster, Mosaic) else None
+        return replace(self.bands.view(raster), area=self.aoi.area_in(raster) if self.aoi else area)
+
+
+def _under_one_class(found: PolygonDetections) -> PolygonDetections:
+    """Less each box that nearly coincides with a better one of another class."""
+    boxes = geometry.polygons_to_boxes(torch.from_numpy(found.quads))
+    first, second, ious = (part.numpy() for part in geometry.sparse_iou(boxes, boxes))
+    rivals = (
+        (ious > _ONE_OBJECT) & (first < second) & (found.classes[first] != found.classes[second])
+    )
+    return found.take(np.delete(np.arange(len(boxes)), second[rivals]))

@@ -164,7 +164,6 @@ CASES = {
             "aoi.geojson": layer([corners((80, 60, 150, 110, 0))]),
         },
         SHIPS,
-        ("beyond the aoi",),
     ),
     "gis-class-id": Case(
         {"a.tif": IMAGE, "a.geojson": layer(class_id=[1, 2])}, [("1", LONG), ("2", SHORT)]

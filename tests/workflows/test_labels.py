@@ -126,7 +126,10 @@ def test_converting_there_and_back(odd, tmp_path, to, capsys):
 @pytest.mark.parametrize("name", ["dota", "yolo-dota8", "rolabelimg", "ucas-aod", "hrsc", "dior-r"])
 def test_converting_real_samples(real_data, tmp_path, name, to):
     command("convert", real_data / name, "--to", to, "--output", tmp_path)
-    assert_same_labels(read_dataset(real_data / name), read_dataset(tmp_path))
+    ours, theirs = read_dataset(real_data / name), read_dataset(tmp_path)
+    if to == "yolo" and len(ours.scenes) == 1:  # Ultralytics needs a val split, so this is both
+        assert theirs.splits.pop("val")[0].image == theirs.splits["train"][0].image
+    assert_same_labels(ours, theirs)
 
 
 def test_converting_overwrites_nothing(odd, tmp_path, capsys):

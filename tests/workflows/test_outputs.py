@@ -276,7 +276,7 @@ def test_partial_scores_go_beside_whole_ones():
 def test_a_scene_that_never_worked_does_not_hold_up_new_ones(capsys):
     write_text(Path("in/bad.tif"), "damaged")
     for count, name in enumerate("ab", 1):
-        scene(f"in/{name}.tif")
+        scene(f"in/{name}_2024-05-0{count}.tif")
         assert "bad.tif" in refusal(capsys, "predict", MODEL, "in", "--output", "out.csv")
         assert len(Path("out.csv").read_text().splitlines()) == 1 + 2 * count
 
@@ -350,7 +350,7 @@ def test_every_image_in_a_folder_is_read_or_named(capsys):
     passed = capsys.readouterr().out.split("Passed over 2 files")[1].splitlines()[1:3]
     assert [Path(line).name for line in passed] == ["e.dat", "f.gpkg"]
     shutil.copy(write_image(Path("g.png"), painted(BOXES, 96, 128)), "upload")
-    scenes = d2_orient.predict(MODEL, ["in", "in/e.dat", "in/f.gpkg", "upload"])
+    scenes = d2_orient.Predictor(MODEL)(["in", "in/e.dat", "in/f.gpkg", "upload"])
     assert {s.name: len(s) for s in scenes} == dict.fromkeys(["a.tif", *kinds, "upload"], 2)
 
 

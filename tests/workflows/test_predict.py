@@ -174,7 +174,8 @@ def test_test_time_augmentation_makes_turns_irrelevant(model, generated, tmp_pat
 
 
 def test_a_bad_scene_costs_the_others_nothing_and_a_rerun_skips_them(model, searches, tmp_path):
-    paths, output = [planted(tmp_path / f"in/{name}.tif") for name in "abc"], tmp_path / "out.csv"
+    names, output = ["20240501_a", "20240502_b", "20240503_c"], tmp_path / "out.csv"
+    paths = [planted(tmp_path / f"in/{name}.tif") for name in names]
     write_text(paths[1], paths[1].read_bytes()[:2000])
     with pytest.raises(DataError, match=r"1 of 3 scenes failed:\n.*b\.tif cannot be read"):
         d2_orient.predict(model, tmp_path / "in", output)

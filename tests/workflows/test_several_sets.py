@@ -40,10 +40,10 @@ def test_a_sets_windows_say_which_classes_it_does_not_label(generated, boats, tm
     opts += ["ORIENT.DATA.RENAME", "boat=ship", "ORIENT.AUGMENT.MOSAIC", 0, "OUTPUT_DIR", tmp_path]
     loader = Trainer(load_config("surround_nano", opts=opts)).data_loader
     windows = [window for step in range(20) for window in loader.batch(step)]
-    partial = [window for window in windows if "unlabelled" in window]
+    partial = [window for window in windows if "ceilings" in window]
     assert 0 < len(partial) < len(windows)
     for window in partial:
-        assert (window["unlabelled"] == torch.tensor([True, False, True])).all()
+        assert (window["ceilings"] == torch.tensor([0, 1, 0])).all()
         assert (window["instances"].gt_classes == 1).all()
 
 
@@ -53,9 +53,9 @@ def test_an_unlabelled_class_is_not_taught_as_background(name):
     layer = next(m for m in model.head.modules() if getattr(m, "per_class", 0))
     rows = slice(layer.per_class, 2 * layer.per_class)
     for unlabelled in False, True:
-        mask = torch.tensor([False, unlabelled]).expand(12, 12, 2)
+        mask = torch.tensor([1.0, not unlabelled]).expand(12, 12, 2)
         model.zero_grad()
-        sum(tree_leaves(model([x | {"unlabelled": mask} for x in inputs]))).backward()
+        sum(tree_leaves(model([x | {"ceilings": mask} for x in inputs]))).backward()
         assert layer.bias.grad[: layer.per_class].any()
         assert layer.bias.grad[rows].any() != unlabelled
 
@@ -76,3 +76,20 @@ def test_check_convert_and_evaluate_take_the_same_flags(generated, trained, tmp_
     assert list(json.loads((tmp_path / "scores.json").read_text())["classes"]) == ["ship"]
     assert "'shop'" in refusal(capsys, *words, "--classes", "shop")
     assert "OLD=NEW" in refusal(capsys, "check", generated, "--rename", "ship")
+
+
+def test_evaluate_compares_runs_and_tells_of_partial_ones(generated, trained, tmp_path, capsys):
+    images, model = generated / "val/images", trained / "model_final.pth"
+    runs = {"all": images, "<one>": images / "val_000.png"}
+    for name, inputs in runs.items():
+        command("predict", model, inputs, "--output", tmp_path / name)
+    outputs = "--json", tmp_path / "scores.json", "--report", tmp_path
+    command(
+        "evaluate", "--labels", generated, "--detections", *map(tmp_path.joinpath, runs), *outputs
+    )
+    whole, part = json.loads((tmp_path / "scores.json").read_text()).values()
+    assert whole["AP50_voc12"] > part["AP50_voc12"]
+    assert (whole.get("images_without_detections"), part["images_without_detections"]) == (None, 3)
+    assert "covers only some of the images: 3 of the 4" in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert (page.count("Confusion matrix"), "<th>&lt;one&gt;</th>" in page) == (2, True)

@@ -32,7 +32,7 @@ from .listing import Listing, Options
 FORMATS = (dota, hrsc, ucas_aod, yolo, fair1m, voc, cvat, labelme, coco, soda_a, label_studio, gis)
 __all__ = ["WRITERS", "Options", "read_dataset", "survey_dataset"]
 
-WRITERS = {"dota": dota, "yolo": yolo, "coco": coco}
+WRITERS = {"dota": dota, "yolo": yolo, "coco": coco, "cvat": cvat, "labelme": labelme}
 
 
 def survey_dataset(

@@ -122,6 +122,10 @@ class _Draft:
             pixel_size=raster.pixel_size if raster else None,
             damage=damage,
             part=entry.part,
+            area=entry.area,
+            doubtful=entry.area.of(~entry.area.cells)
+            if entry.area and entry.area_is_inferred
+            else None,
         )
 
     def _fit(

@@ -1,8 +1,12 @@
 """CVAT for images 1.1: one XML file for a whole task."""
 
+import math
 from pathlib import Path
 
+from lxml import etree
+
 from ...errors import DataError
+from ..records import Dataset, Scene
 from .angles import unused_angle, unused_xml_angle
 from .folders import Folder, Mark
 from .listing import Label, LabelFile, Listing, Options
@@ -11,6 +15,7 @@ from .pairing import Listed, located
 from .parsing import Element, difficulty, numbers, point_list, read_xml, stated_size
 from .path_words import split_in
 from .splitting import split_by_paths
+from .writing import copy_image, turned_boxes
 
 NAME = "CVAT"
 LAYOUT = "annotations.xml, exported as 'CVAT for images', with the images"
@@ -95,3 +100,52 @@ def _outline(shape: Element, path: Path) -> list[float]:
             raise DataError(f"{path}:{line}: the mask is malformed: {error}") from error
         return mask_outline(mask, left, top)
     return []
+
+
+def write(dataset: Dataset, root: Path) -> list[str]:
+    """Write a file for each split, with rotated boxes for rectangles and polygons for the rest."""
+    dataset, notes = dataset.without_ignored()
+    for split, scenes in dataset.splits.items():
+        document = etree.Element("annotations")
+        _child(document, "version", "1.1")
+        labels = _child(_child(_child(document, "meta"), "task"), "labels")
+        for name in dataset.classes:
+            _child(label := _child(labels, "label"), "name", name)
+            flag = _child(_child(label, "attributes"), "attribute")
+            for field in ("name", "difficult"), ("input_type", "select"), ("values", "0\n1\n2"):
+                _child(flag, *field)
+        for number, scene in enumerate(scenes):
+            name = copy_image(scene, root / "images" / split).name
+            size = {"width": scene.width, "height": scene.height}
+            image = _child(document, "image", id=number, name=name, subset=split, **size)
+            _add_shapes(image, scene, dataset.classes)
+        if any(scene.labelled for scene in scenes):
+            tree = etree.ElementTree(document)
+            tree.write(
+                root / f"{split}.xml", encoding="utf-8", xml_declaration=True, pretty_print=True
+            )
+    return notes
+
+
+def _child(parent: Element, tag: str, text: str | None = None, /, **attributes: object) -> Element:
+    child = etree.SubElement(parent, tag, {key: str(value) for key, value in attributes.items()})
+    child.text = text
+    return child
+
+
+def _add_shapes(image: Element, scene: Scene, classes: tuple[str, ...]) -> None:
+    for (corners, index, flag), box in zip(scene.objects(), turned_boxes(scene.quads), strict=True):
+        if box:
+            x, y, width, height, turn = box
+            sides = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            values = zip(
+                ("xtl", "ytl", "xbr", "ybr", "rotation"), (*sides, math.degrees(turn)), strict=True
+            )
+            outline = {key: f"{value:.5f}" for key, value in values}
+        else:
+            pairs = zip(corners[::2], corners[1::2], strict=True)
+            outline = {"points": ";".join(f"{x:.3f},{y:.3f}" for x, y in pairs)}
+        shape = _child(
+            image, "box" if box else "polygon", label=classes[index], occluded=0, **outline
+        )
+        _child(shape, "attribute", str(flag), name="difficult")

@@ -11,6 +11,8 @@ import numpy as np
 from ...errors import DataError, ImageError
 from ...files import is_own_output
 from ...system.extras import require
+from ...tiling import Area
+from ..labelled_area import inferred_area
 from ..rasters import Raster, open_raster
 from ..rasters.georeference import reprojected
 from ..records import IGNORED, Problem
@@ -21,7 +23,7 @@ from .matching import Place, Places
 from .outlines import quad_of
 from .path_words import may_share_images, name_key, proper_name, split_in
 from .splitting import split_by_paths
-from .vectors import Layer, name_classes, read_layers
+from .vectors import Layer, name_classes, read_layers, zones_among
 
 NAME = "GIS"
 LAYOUT = "rasters with .geojson, .gpkg or .shp files: one a raster, one a split, or one for all"
@@ -106,7 +108,9 @@ class _Reader:
                 self._shared[place].layers += found
         self._layers = layers
         self.has_map = False  # whether any raster so far was georeferenced
-        self._claimed: set[tuple[int, int]] = set()  # the id of a layer, and a polygon of it
+        self.claimed: set[tuple[int, int]] = set()  # the id of a layer, and a polygon of it
+        self.taken: set[tuple[int, int]] = set()  # those claimed by rasters without an own file
+        self._own_stems = set(self._stems.values())
 
     def _raster_stem(self, path: Path) -> str | None:
         """That of the raster which a file such as ``port.shp`` or ``port_labels.shp`` is for."""
@@ -132,34 +136,41 @@ class _Reader:
         places = list(dict.fromkeys(place[start:end] for end in ends for start in range(end + 1)))
         own = [path for at in places for path in self._own.get((name_key(image.stem), at), ())]
         own = [path for path in own if may_share_images(self._folder.split_of(path), split)]
-        groups = [self._shared[at] for at in places if at in self._shared]
-        if own:
-            groups = [_Polygons()]
-            groups[0].layers = [layer for path in own for layer in self._layers[path]]
+        shared = [self._shared[at] for at in places if at in self._shared]
         try:
             raster = open_raster(image)
         except ImageError:  # assembly names the damage
-            shared = (group.layers[0].path for group in groups if group.layers)
-            return [Entry(image.stem, image, next(iter(own), None) or next(shared, None))]
+            sources = (group.layers[0].path for group in shared if group.layers)
+            return [Entry(image.stem, image, next(iter(own), None) or next(sources, None))]
         if not raster.georeference:
             return [Entry(image.stem, image, None)]
         self.has_map = True
-        found = [polygon for group in groups for polygon in group.on(raster)]
+        found = [p for group in shared for p in group.on(raster) if p[0].path not in own]
+        if own:
+            found = self._with_own(raster, own, found)
         found = [polygon for polygon in found if may_share_images(self._split(polygon[0]), split)]
-        if areas := [polygon for polygon in found if polygon[0].is_aoi]:
-            is_whole = self._check_area(raster, areas)
-            own = own or [areas[0][0].path] * is_whole
-        return self._labelled(raster, [p for p in found if not p[0].is_aoi], own, split)
+        area = _area_of(raster, [polygon for polygon in found if polygon[0].is_aoi])
+        if area:
+            own = own or [next(layer.path for layer, _, _ in found if layer.is_aoi)]
+        entries = self._labelled(raster, [p for p in found if not p[0].is_aoi], own, split)
+        return [_limited(entry, raster, area) for entry in entries]
 
-    def _check_area(self, raster: Raster, areas: list[_Polygon]) -> bool:
-        """Whether the labelled area covers the raster. If not, that is reported."""
-        shapely = require("shapely")
-        area = shapely.union_all([shapely.make_valid(shapely.polygons(r)) for _, _, r in areas])
-        if area.buffer(1).covers(shapely.box(0, 0, raster.width, raster.height)):
-            return True
-        kind = "raster that reaches beyond the aoi; crop it, or the rest counts as background"
-        self._listing.problems.append(Problem(kind, areas[0][0].path, None, raster.path.name))
-        return False
+    def has_own_file(self, image: Path) -> bool:
+        """Whether a file is named after this raster."""
+        return name_key(image.stem) in self._own_stems
+
+    def _with_own(self, raster: Raster, own: list[Path], shared: list[_Polygon]) -> list[_Polygon]:
+        """The polygons of a raster's own files, and the shared ones that no other raster has."""
+        group = _Polygons()
+        group.layers = [layer for path in own for layer in self._layers[path]]
+        found = list(group.on(raster))
+        known = {tuple(np.round(ring[:-1].mean(0))) for _, _, ring in found}
+        for layer, index, ring in shared:
+            if layer.is_aoi or not (self._stems[layer.path] or (id(layer), index) in self.taken):
+                if layer.is_aoi or tuple(np.round(ring[:-1].mean(0))) not in known:
+                    found.append((layer, index, ring))
+                self.claimed.add((id(layer), index))
+        return found
 
     def _labelled(
         self,
@@ -175,11 +186,15 @@ class _Reader:
             named = split or self._split(layer)
             source = sources.setdefault(named, layer.path)
             labels[named].append(_label(layer, index, ring, raster, metres, source))
-            self._claimed.add((id(layer), index))
+            self.claimed.add((id(layer), index))
         if None in labels and len(labels) > 1:  # a file that names no split is for training
             sources.setdefault("train", sources[None])
             labels["train"] += labels.pop(None)
-        if not labels:
+        centres = (
+            np.reshape(x.outline, (4, 2)).mean(0) for found in labels.values() for x in found
+        )
+        size = raster.width, raster.height
+        if not (labels and (own or any(((c >= 0) & (c <= size)).all() for c in centres))):
             # Where a shared file has nothing, nobody may have looked: that is no background.
             return [Entry(image.stem, image, next(iter(own), None), split=split)]
         entries = []
@@ -197,13 +212,41 @@ class _Reader:
     def problems(self, layer: Layer) -> Iterator[Problem]:
         """The features that label nothing, and those that became several objects."""
         counts = np.bincount(layer.features, minlength=len(layer.ids))
-        unclaimed = [f for i, f in enumerate(layer.features) if (id(layer), i) not in self._claimed]
+        unclaimed = [f for i, f in enumerate(layer.features) if (id(layer), i) not in self.claimed]
         for kind, features in (
             ("shape that is no box or polygon, left out", np.flatnonzero(counts == 0)),
             ("polygon of several parts, each read as an object", np.flatnonzero(counts > 1)),
             ("polygon on no raster that its file labels, left out", unclaimed),
         ):
             yield from (Problem(kind, layer.path, None, layer.item(int(f))) for f in features)
+
+
+def _area_of(raster: Raster, polygons: list[_Polygon]) -> Area | None:
+    """The part of a raster under these polygons of an aoi, unless they only graze it."""
+    shapely, grid, rings = require("shapely"), raster.georeference, []
+    assert grid, "only georeferenced rasters are labelled"
+    for layer, index, _ in polygons:
+        outlines = map(shapely.get_coordinates, shapely.get_rings(layer.polygons[index]))
+        rings.append([grid.to_pixels(reprojected(o, layer.crs, grid.crs)) for o in outlines])
+    area = Area.empty(raster.height, raster.width).plus(rings) if rings else None
+    return area if area and area.cells[1:-1, 1:-1].any() else None
+
+
+def _limited(entry: Entry, raster: Raster, area: Area | None) -> Entry:
+    """`entry` with its labelled area. Objects beyond an aoi are neither taught nor scored."""
+    labels = entry.label_file.labels
+    quads = np.reshape([label.outline for label in labels], (-1, 4, 2))
+    if area is None:
+        inferred = inferred_area(quads, raster.height, raster.width)
+        return entry._replace(area=inferred, area_is_inferred=inferred is not None)
+    if area.cells.all():
+        return entry
+    inside = area.holds(quads.mean(1))
+    labels = [
+        label if is_inside else label._replace(difficult=max(2, label.difficult))
+        for label, is_inside in zip(labels, inside, strict=True)
+    ]
+    return entry._replace(area=area.plus(quads[inside, None]), label_file=LabelFile(labels))
 
 
 def _label(
@@ -224,12 +267,37 @@ def read(folder: Folder, options: Options) -> Listing:
     listing, images = Listing(), folder.images()
     layers = {path: read_layers(path) for path in _vector_files(folder, listing)}
     labels = [layer for found in layers.values() for layer in found if not layer.is_aoi]
+    zones = zones_among(labels)
+    listing.pass_over([layer.path for layer in zones], "layer of zones and not of objects")
+    layers = {path: [x for x in found if x not in zones] for path, found in layers.items()}
+    layers = {path: found for path, found in layers.items() if found}
+    labels = [layer for layer in labels if layer not in zones]
     name_classes(labels, options.class_field)
     reader = _Reader(folder, layers, listing)
-    splits = folder.splits_by_name(images)
-    entries = [e for pair in zip(images, splits, strict=True) for e in reader.entries(*pair)]
+    splits = dict(zip(images, folder.splits_by_name(images), strict=True))
+    by_image = {i: reader.entries(i, splits[i]) for i in images if not reader.has_own_file(i)}
+    reader.taken = set(reader.claimed)
+    by_image |= {i: reader.entries(i, splits[i]) for i in images if i not in by_image}
+    entries = [entry for image in images for entry in by_image[image]]
     if not reader.has_map:
         raise DataError(f"{folder.root} has no georeferenced raster to place its polygons on")
     split_by_paths(folder, entries, listing)
+    _settle_inferred_areas(listing)
     listing.problems += [problem for layer in labels for problem in reader.problems(layer)]
     return listing
+
+
+def _settle_inferred_areas(listing: Listing) -> None:
+    """Say where they are used. A raster of val or test is scored whole, or it could flatter."""
+    kind = (
+        "raster whose labels leave a large part empty. Objects there are not taught as background; "
+        "an aoi file says what was labelled"
+    )
+    for split, entries in listing.splits.items():
+        for position, entry in enumerate(entries):
+            if entry.area and entry.area_is_inferred and entry.image:
+                if split in ("val", "test"):
+                    entries[position] = entry._replace(area=None, area_is_inferred=False)
+                else:
+                    share = f"{entry.area.cells.mean():.0%} looks labelled"
+                    listing.problems.append(Problem(kind, entry.image, None, share))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ..records import Dataset
 from .angles import unused_angle
 from .folders import Folder, Mark
 from .listing import Label, LabelFile, Listing, Options
@@ -16,6 +18,7 @@ from .outlines import joined, mask_outline, upright_box
 from .pairing import label_files, paired
 from .parsing import JsonFile, difficulty, numbers, stated_size
 from .splitting import split_by_lists
+from .writing import copy_image, turned_boxes
 
 NAME = "LabelMe"
 LAYOUT = "a JSON file an image"
@@ -69,3 +72,25 @@ def _outline(shape: dict[str, Any], kind: str, points: list[float]) -> list[floa
         return mask_outline(mask, *points[:2])
     closed = ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadrilateral")
     return points if kind in closed else []
+
+
+def write(dataset: Dataset, root: Path) -> list[str]:
+    """Write a file beside each image. Rectangles become X-AnyLabeling's rotated ones."""
+    dataset, notes = dataset.without_ignored()
+    for split, scenes in dataset.splits.items():
+        for scene in scenes:
+            image, shapes = copy_image(scene, root / split), []
+            objects = zip(scene.objects(), turned_boxes(scene.quads), strict=True)
+            for (corners, index, flag), box in objects:
+                kind = {"shape_type": "rotation", "direction": box[4]} if box else {}
+                points = np.reshape(corners, (4, 2)).round(3).tolist()
+                shape = {"label": dataset.classes[index], "points": points, "shape_type": "polygon"}
+                shapes.append(shape | kind | {"group_id": None, "difficult": flag > 0, "flags": {}})
+            about = {"version": "2.4.0", "flags": {}, "shapes": shapes, "imagePath": image.name}
+            size = {"imageHeight": scene.height, "imageWidth": scene.width}
+            contents = {**about, "imageData": None, **size}
+            if scene.labelled:
+                image.with_suffix(".json").write_text(json.dumps(contents, indent=1))
+    if any((scene.difficult > 1).any() for scene in dataset.scenes):
+        notes.append("X-AnyLabeling's 'difficult' is true or false, so a flag of 2 became 1.")
+    return notes

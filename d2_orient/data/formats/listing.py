@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import DataError
+from ...tiling import Area
 from ..records import Problem
 
 
@@ -48,6 +49,8 @@ class Entry(NamedTuple):
     label_file: LabelFile = LabelFile([])
     split: str | None = None  # if the label file says so, whatever the folders are called
     part: str = ""  # see `Scene.part`
+    area: Area | None = None  # the part that is labelled, if not all of it is
+    area_is_inferred: bool = False
 
 
 @dataclass

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...system.extras import require
+from ..rasters.georeference import LON_LAT, reprojected
 from .parsing import JsonFile, difficulty, place
 from .path_words import proper_name, split_in
 
@@ -20,7 +21,9 @@ _NEVER_A_CLASS = re.compile(
     r"(.*[_@])?(id|fid|uuid|guid|image|file|filename|path|source|date|time|timestamp|author|user"
     r"|notes?|comments?|remarks?|description|difficult)"
 )
+_ZONES = re.compile(r"(?<![a-z])zones?$")
 _HOW_TO_CHOOSE = "with --class-field or ORIENT.DATA.CLASS_FIELD"
+_ZONE_IN_OBJECTS = 10  # times their usual area, at the least
 _FEW_NAMES = 8  # more distinct names than this, and hardly repeated, are not classes
 
 
@@ -38,6 +41,7 @@ class Layer:
             for field, column in zip(meta["fields"], columns, strict=True)
         }
         self.is_aoi = any(re.search(r"(?<![a-z])aoi$", proper_name(n)) for n in (path.stem, name))
+        self.is_zones = any(_ZONES.search(proper_name(n)) for n in (path.stem, name))
         self.split = (None if is_alone else split_in(name)) or split_in(path.stem)
         # Without an attribute, the layers of one file are its classes: ships, or ships_train.
         own_name = proper_name(name) if split_in(name) else name
@@ -51,6 +55,7 @@ class Layer:
             features = features[owners]
         kept = (shapely.get_dimensions(parts) == 2) & ~shapely.is_empty(parts)
         self.features = features[kept]  # that of each polygon
+        self.polygons = parts[kept]
         rings = shapely.get_exterior_ring(parts[kept])
         self.points, owners = shapely.get_coordinates(rings, return_index=True)
         self.starts = owners.searchsorted(np.arange(len(rings) + 1))
@@ -66,7 +71,7 @@ def read_layers(path: Path) -> list[Layer]:
     try:
         with warnings.catch_warnings(action="ignore"):
             names = [name for name, shape in pyogrio.list_layers(path) if shape]
-            is_alone = len([name for name in names if name.lower() != "aoi"]) < 2
+            is_alone = len([name for name in names if not re.fullmatch("(?i)aoi|zones?", name)]) < 2
             layers = [Layer(path, name, is_alone) for name in names]
     except DataError:
         raise
@@ -88,6 +93,32 @@ def _check_none_is_skipped(path: Path, count: int) -> None:
 
 def _is_blank(value: Any) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
+def zones_among(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers that name places and not objects.
+
+    They are called ``zones``, or their polygons have proper names and dwarf those of other layers.
+    """
+
+    def is_named(layer: Layer) -> bool:
+        names = [value for value in layer.fields.get("name", ()) if not _is_blank(value)]
+        classed = any(_LIKE_A_CLASS.search(field) for field in layer.fields)
+        return not classed and len(set(names)) == len(layer.ids) and _kind(names) != "repeated"
+
+    def usual_area(layer: Layer) -> float:
+        shapely = require("shapely")
+        some = layer.polygons[:: 1 + len(layer.polygons) // 50]
+        moved = shapely.transform(some, lambda points: reprojected(points, layer.crs, LON_LAT))
+        return np.median(shapely.area(moved))
+
+    filled = [layer for layer in layers if len(layer.polygons)]
+    named = [layer for layer in filled if layer.is_zones or is_named(layer)]
+    others = [layer for layer in filled if layer not in named]
+    if not (named and others):
+        return []
+    least = _ZONE_IN_OBJECTS * usual_area(max(others, key=lambda layer: len(layer.ids)))
+    return [layer for layer in named if layer.is_zones or usual_area(layer) > least]
 
 
 def name_classes(layers: Sequence[Layer], chosen: str) -> None:

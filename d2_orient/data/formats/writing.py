@@ -7,15 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
+from ... import geometry
 from ...errors import DataError
-from ...files import safe_name
+from ...files import may_overwrite, prepare_folder, safe_name
 from ..rasters import Raster, open_raster
 from ..rasters.companions import opened_by_gdal, sidecars
 from ..rasters.encoding import write_png, write_tiff
 from ..rasters.opening import PICTURE_SUFFIXES
 from ..records import Dataset, Scene
+from .folders import walk
 
-_TOOLS = {"dota": "MMRotate", "yolo": "Ultralytics", "coco": "COCO's tools"}
+_TOOLS = {
+    "dota": "MMRotate",
+    "yolo": "Ultralytics",
+    "coco": "COCO's tools",
+    "cvat": "CVAT",
+    "labelme": "LabelMe",
+}
 _COMMON_PICTURES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")
 _OTHER_JPEGS = (".jfif", ".jpe")
 _TIFFS = (".tif", ".tiff")
@@ -34,6 +45,13 @@ class _Form(NamedTuple):
 @dataclass(kw_only=True)
 class _PlannedScene(Scene):
     form: _Form
+
+
+def prepare_for_dataset(folder: Path) -> bool:
+    """Refuse one with files of others, which would pass for part of it. Returns if it has any."""
+    used = folder.is_dir() and any(folder.iterdir())
+    prepare_folder(folder, walk(folder) if used and not may_overwrite() else ())
+    return used
 
 
 def plan_images(dataset: Dataset, to: str) -> tuple[Dataset, list[str]]:
@@ -121,3 +139,17 @@ def copy_image(scene: Scene, folder: Path) -> Path:
         if not place.exists():
             shutil.copyfile(sidecar, place)
     return copy
+
+
+def turned_boxes(quads: np.ndarray) -> list[tuple[float, ...] | None]:
+    """For each rectangle: its centre, first and second side, and clockwise turn in radians.
+
+    Any other quadrilateral gives None.
+    """
+    along, across = quads[:, 1] - quads[:, 0], quads[:, 2] - quads[:, 1]
+    sides = np.linalg.norm([along, across], axis=2).T
+    turns = np.arctan2(along[:, 1], along[:, 0])
+    boxes = np.column_stack([quads.mean(1), sides, -np.degrees(turns)])
+    errors = abs(geometry.boxes_to_polygons(torch.from_numpy(boxes)).numpy() - quads).max((1, 2))
+    rows = np.column_stack([boxes[:, :4], turns % (2 * np.pi)]).tolist()
+    return [tuple(row) if error < 0.005 else None for row, error in zip(rows, errors, strict=True)]

@@ -166,6 +166,8 @@ def write(dataset: Dataset, root: Path) -> list[str]:
                 (root / "labels" / split).mkdir(parents=True, exist_ok=True)
                 (root / "labels" / split / f"{image.stem}.txt").write_text("".join(lines))
     settings: dict[str, Any] = {split: f"images/{split}" for split in dataset.splits}
+    if list(dataset.splits) == ["train"] and not dataset.splits["train"][1:]:
+        settings["val"] = settings["train"]  # Ultralytics needs one, and one image cannot be split
     settings["names"] = dict(enumerate(dataset.classes))
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
     (root / "data.yaml").write_text(text, encoding="utf-8")
@@ -185,7 +187,7 @@ def write(dataset: Dataset, root: Path) -> list[str]:
     notes += [
         f"There is no {split} split, which Ultralytics needs: name one in data.yaml."
         for split in ("train", "val")
-        if split not in dataset.splits
+        if split not in settings
     ]
     return notes
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from detectron2.config import CfgNode
 
 from ...errors import DataError
+from ...tiling import Area
 from .raster import Raster
 
 _SAY_THE_RANGE = (
@@ -39,6 +40,16 @@ class View:
     fill: tuple[float, ...]  # stands in for missing values
     stretch: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # from a range, to a range
     floor: float | None = None  # lower values are nodata that the file does not declare, as -9999
+    area: Area | None = None  # the part to search
+
+    @property
+    def dtype(self) -> type:
+        """That of its slices."""
+        return np.uint8 if self.raster.layout.dtype == "uint8" and not self.stretch else np.float32
+
+    def overview(self, factor: float) -> "View":
+        """The same of the file's smallest overview that is at most `factor` times smaller."""
+        return replace(self, raster=self.raster.overview(factor))
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ...system.extras import require
+from .arrays import ArrayRaster
+from .mosaic import Mosaic
+from .opening import open_raster
 from .picture import Picture
 from .raster import Raster
+from .remote import RemotePath
 
 _AFTER_NAME = (".aux.xml", ".msk", ".msk.aux.xml")
 _AFTER_STEM = (".wld", ".prj", ".tab", ".aux", ".rpb", ".imd", "_rpc.txt")
@@ -49,6 +53,11 @@ def opened_by_gdal(path: Path) -> Iterator[Any]:
 
 def source_files(raster: Raster) -> list[Path] | None:
     """All files of a raster, through VRTs of any depth, or None if not all can be told."""
+    if isinstance(raster, Mosaic):
+        parts = [source_files(open_raster(tile.path)) for tile in raster.tiles]
+        return None if None in parts else [file for part in parts for file in part or ()]
+    if isinstance(raster, ArrayRaster) or isinstance(raster.path, RemotePath):
+        return None
     files = {raster.path, *sidecars(raster.path)}
     waiting, followed = [] if isinstance(raster, Picture) else [raster.path], set()
     while waiting:

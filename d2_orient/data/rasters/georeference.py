@@ -36,6 +36,11 @@ class Georeference:
         matrix = np.reshape(self.transform, (2, 3))
         return points @ matrix[:, :2].T + matrix[:, 2]
 
+    def starting_at(self, x: int, y: int) -> "Georeference":
+        """That of a window whose first pixel is this one."""
+        (a, b, _, d, e, _), (c, f) = self.transform, self.to_map(np.array([x, y])).tolist()
+        return Georeference((a, b, c, d, e, f), self.crs)
+
     def to_pixels(self, points: np.ndarray) -> np.ndarray:
         """The reverse of `to_map`."""
         matrix = np.reshape(self.transform, (2, 3))

@@ -6,6 +6,7 @@ from pathlib import Path
 from . import picture, windowed
 from .georeference import projection_file
 from .raster import Raster, unreadable
+from .remote import RemotePath
 
 PICTURE_SUFFIXES = (*picture.SUFFIXES, ".jpe", ".pgm", ".pnm", ".ppm")
 _RASTERS = (*windowed.SUFFIXES, ".bil", ".bip", ".bsq", ".img", ".j2k", ".nitf", ".ntf", ".pix")
@@ -16,7 +17,7 @@ _PICTURE_SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff|BM|GIF8|RIFF....WEBP|...
 
 def open_raster(path: Path) -> Raster:
     """Read a file's header. GDAL opens all but pictures, and those too if it has more to tell."""
-    if _is_picture(path) and not _has_gdal_sidecar(path):
+    if not isinstance(path, RemotePath) and _is_picture(path) and not _has_gdal_sidecar(path):
         return picture.Picture(path)
     return windowed.WindowedRaster(path)
 

@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import DataError, ImageError
 from ...tiling import PixelSize
 from .georeference import Georeference
+from .remote import RemotePath
 
 
 class Layout(NamedTuple):
@@ -23,6 +24,7 @@ class Raster(ABC):
     """An image file whose header has been read. Its size is that of the upright image."""
 
     orientation = 1  # EXIF's
+    date = ""  # what its metadata says of when it was taken
     georeference: Georeference | None = None
 
     def __init__(self, path: Path, height: int, width: int, most_pixels: int) -> None:
@@ -38,6 +40,10 @@ class Raster(ABC):
         """Metres on the ground at the centre, if it is georeferenced."""
         grid = self.georeference
         return grid.pixel_size(self.width / 2, self.height / 2) if grid else None
+
+    def overview(self, factor: float) -> "Raster":
+        """The smallest copy in the file that is at most `factor` times smaller, or else itself."""
+        return self
 
     def patches(self, count: int, side: int) -> list[tuple[slice, slice]]:
         """The rows and columns of up to `count` by `count` squares, spread over the whole image."""
@@ -87,4 +93,5 @@ class WholeRaster(Raster):
 
 def unreadable(path: Path, cause: object) -> ImageError:
     """The error for a file that cannot be opened or decoded."""
+    cause = path.without_secrets(cause) if isinstance(path, RemotePath) else cause
     return ImageError(f"{path} cannot be read as an image: {cause}")

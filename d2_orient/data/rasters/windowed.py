@@ -3,11 +3,13 @@
 import functools
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ...system.extras import require
 from .georeference import Georeference, projection_file
 from .missing import MARGIN, holes, is_mask
 from .raster import Layout, Raster, unreadable
+from .remote import RemotePath
 
 SUFFIXES = (".jp2", ".tif", ".tiff", ".vrt")
 
@@ -25,7 +28,17 @@ _GDAL_SETTINGS = {
     "GDAL_CACHEMAX": "384",  # MB, a row of windows; GDAL would take a twentieth of the memory
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # that shortcut returns garbage for a file cut short
     "GDAL_READDIR_LIMIT_ON_OPEN": "50",  # in a fuller folder, it asks for each sidecar by name
+    "GDAL_HTTP_CONNECTTIMEOUT": "30",  # s
+    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",  # byte a second, so that a silent server gives an error
+    "GDAL_HTTP_LOW_SPEED_TIME": "60",
+    "GDAL_HTTP_MAX_RETRY": "2",
+    "GDAL_HTTP_RETRY_DELAY": "1",
 }
+_REMOTE = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # a bucket's listing may be huge
+    "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # or a later search could get the bytes of an older file
+}
+_DATE_TAG = re.compile("ACQUI.*(DATE|TIME)|DATE.*ACQUI|DATETIME", re.I)
 
 
 class WindowedRaster(Raster):
@@ -34,20 +47,28 @@ class WindowedRaster(Raster):
     The pages of a TIFF are its bands if they are alike, as Ultralytics stores them.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, **options: Any) -> None:
+        """`options` are GDAL's for opening it."""
         for key, value in _GDAL_SETTINGS.items():
             os.environ.setdefault(key, value)
         rasterio = require("rasterio")
         self._errors = rasterio.errors.RasterioError, rasterio.errors.CRSError, UnicodeError
         try:
-            with warnings.catch_warnings(action="ignore"):  # of files without georeferencing
-                self._file = file = rasterio.open(path.absolute())
+            remote = isinstance(path, RemotePath)
+            with (
+                warnings.catch_warnings(action="ignore"),
+                rasterio.Env(**_REMOTE if remote else {}),
+            ):
+                address = path.address if isinstance(path, RemotePath) else path.absolute()
+                self._file = file = rasterio.open(address, **options)
                 names = file.subdatasets[1:] if file.driver == "GTiff" else []
                 others = [rasterio.open(name) for name in names]
             super().__init__(path, file.height, file.width, _MOST_PIXELS)
             self.files = [Path(name) for name in file.files]
+            tags = file.tags().items()
+            self.date = " ".join(value for key, value in tags if _DATE_TAG.search(key))
             crs = file.crs
-            if not crs and (projection := projection_file(path)):
+            if not (crs or remote) and (projection := projection_file(path)):
                 crs = rasterio.crs.CRS.from_user_input(projection.read_text("utf-8-sig"))
                 self.files.append(projection)
             self.georeference = Georeference.of(crs, file.transform)
@@ -57,7 +78,18 @@ class WindowedRaster(Raster):
             raise ImageError(f"{path} needs bands of one real type, but has {list(file.dtypes)}")
         alike = (page for page in others if (page.shape, page.dtypes) == (file.shape, file.dtypes))
         self._pages = [file, *alike]
+        self._overviews: dict[int, Raster] = {}
         self._roles = [role.name for page in self._pages for role in page.colorinterp]
+
+    def overview(self, factor: float) -> Raster:
+        """The smallest copy in the file that is at most `factor` times smaller, or else itself."""
+        factors = [] if self._pages[1:] else self._file.overviews(1)
+        if not (fitting := [own for own in factors if own <= factor]):
+            return self
+        if (level := factors.index(max(fitting))) not in self._overviews:
+            self._overviews[level] = WindowedRaster(self.path, overview_level=level)
+            self._overviews[level].layout = self.layout  # type: ignore[misc]
+        return self._overviews[level]
 
     @cached_property
     def _palette(self) -> np.ndarray | None:

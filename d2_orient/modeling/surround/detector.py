@@ -60,7 +60,7 @@ class SurroundNet(OrientedDetector):
 
     def losses(self, outputs: SurroundOutputs, targets: Targets) -> dict[str, Tensor]:
         """Match, then apply the loss. A refiner learns from some of the boxes that come out."""
-        if targets.unlabelled is not None:
+        if targets.ceilings is not None:
             images, y, x = torch.meshgrid(
                 *(torch.arange(n, device=self.device) for n in outputs.heat.shape[:3]),
                 indexing="ij",
