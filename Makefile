@@ -12,7 +12,7 @@ demo: env
 	$(BIN)/d2-orient demo
 
 test: env
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: env
 	$(PIP) --editable ".[lint]"
@@ -21,13 +21,13 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# With MODEL, PEER and IMAGES, it also times trained models through every interface.
+# With MODEL and IMAGES, it also times a trained model through every interface.
 bench: env $(MMROTATE)/.created
 	$(PIP) --editable ".[bench]"
 	$(PIP) --no-deps dotadevkit oriented-det sahi ultralytics ultralytics-thop
 	$(BIN)/python tools/benchmarks/peers.py --mmrotate $(MMROTATE)/bin/python
 ifdef MODEL
-	$(BIN)/python tools/benchmarks/versus_yolo.py "$(MODEL)" "$(PEER)" "$(IMAGES)"
+	$(BIN)/python tools/benchmarks/versus_yolo.py "$(MODEL)" "$(IMAGES)"
 endif
 	$(BIN)/python tools/benchmarks/labels.py
 	$(BIN)/python tools/benchmarks/checking_growth.py

@@ -17,6 +17,7 @@ ORIENT:
     CHANNELS: 48
     CENTRED: True
     REFINE: True
+    HEADING: True
   MATCHER:
     NAME: EllipseMatcher
   LOSS:

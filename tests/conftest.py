@@ -8,8 +8,11 @@ import d2_orient
 from d2_orient.data.generated import write_dataset
 from d2_orient.workflows.train import train
 
+SLOWEST = ("test_tutorial", "test_overfitting", "test_standalone", "test_export", "test_commands")
+
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)  # so that no process ends late
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))

@@ -179,6 +179,9 @@ def _export(add: Add) -> None:
     add("model", type=_path, metavar="MODEL", help="a checkpoint")
     add("--output", type=_path, required=True, metavar="FILE.onnx")
     add("--int8", type=_path, metavar="DIR", help="quantise it, calibrated on the images there")
+    add(
+        "--standalone", action="store_true", help="from an image to final boxes, in the graph alone"
+    )
     _config_option(add)
 
 

@@ -136,7 +136,7 @@ def _convert(args: argparse.Namespace) -> None:
 
 @logging_to()
 def _export(args: argparse.Namespace) -> None:
-    export.export(args.model, args.output, args.int8, args.config_file)
+    export.export(args.model, args.output, args.int8, args.config_file, args.standalone)
 
 
 def _demo(args: argparse.Namespace) -> None:

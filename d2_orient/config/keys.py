@@ -55,6 +55,8 @@ KEYS = {
     "ORIENT.RECIPE": Key(""),
     # The class names, in the order of pred_classes.
     "ORIENT.CLASSES": Key((), role=Role.MODEL, open=(), item=""),
+    # Those of them that the model gives a heading. Training takes them from the labels.
+    "ORIENT.HEADING_CLASSES": Key((), role=Role.MODEL, item=""),
     # For the network only. auto is bf16 where that is native, and float16 on a V100 or T4.
     "ORIENT.PRECISION": Key("auto", one_of("auto", "bf16", "float16", "float32")),
     # A labelled folder that supplies DATASETS. --data sets it.
@@ -83,6 +85,8 @@ KEYS = {
     "ORIENT.INPUT.LONGER_SIDE": Key(0, either(_SIDE, one_of(0)), role=Role.MODEL),
     # Rasters are resampled to this many metres a pixel. With -1 they never are.
     "ORIENT.INPUT.RESOLUTION": Key(0.0, either(POSITIVE, one_of(-1)), role=Role.MODEL, open=0),
+    # Without a RESOLUTION, a raster with finer or coarser pixels is resampled into this range.
+    "ORIENT.INPUT.RESOLUTION_RANGE": Key((), either(RISING, EMPTY), role=Role.MODEL, item=0.0),
     # Which bands to read, counting from 1; empty takes all but alpha.
     "ORIENT.INPUT.BANDS": Key((), each(at_least(1), optional=True), role=Role.MODEL, item=0),
     # The type of the images' values. If empty, training measures it and RANGE.
@@ -153,6 +157,8 @@ KEYS = {
     "ORIENT.HEAD.CENTRED": Key(False, role=Role.NETWORK),
     # CompactSurroundHead: look at each box again, and correct it and its score.
     "ORIENT.HEAD.REFINE": Key(False, role=Role.NETWORK),
+    # With REFINE: learn the heading of the classes whose labels have one.
+    "ORIENT.HEAD.HEADING": Key(False),
     # SOBA-Net: convolutions in each tower.
     "ORIENT.HEAD.DEPTH": Key(2, NOT_NEGATIVE, role=Role.NETWORK),
     # SOBA-Net: normalise after each of them.

@@ -5,7 +5,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
@@ -19,7 +19,7 @@ from .keys import RETIRED
 from .resolving import chosen_keys, nearest_recipe, remember_chosen, resolve
 from .values import Values, assign, flatten
 
-Config: TypeAlias = str | Path | CfgNode
+type Config = str | Path | CfgNode
 
 
 def load_config(

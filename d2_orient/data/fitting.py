@@ -41,6 +41,11 @@ def fit_config(cfg: CfgNode, scenes: Sequence[Scene]) -> None:
         keys.INPUT.RESOLUTION = float(np.median(metres)) if len(metres) == len(scenes) else -1.0
         if keys.INPUT.RESOLUTION > 0:
             logger.info("Rasters are resampled to %.3g m a pixel", keys.INPUT.RESOLUTION)
+    if keys.HEAD.HEADING and keys.HEAD.REFINE and not keys.HEADING_CLASSES:
+        headed = sorted({c for scene in scenes for c in scene.headed if c in scene.classes})
+        keys.HEADING_CLASSES = tuple(keys.CLASSES[index] for index in headed)
+        if headed:
+            logger.info("The labels give a heading for: %s", ", ".join(keys.HEADING_CLASSES))
     boxes, classes = _targets(scenes, Resize.from_config(cfg))
     if not keys.INPUT.SCALE:
         keys.INPUT.SCALE = (

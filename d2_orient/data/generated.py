@@ -147,22 +147,28 @@ def write_geotiff(
     encoding.write_geotiff(path, pixels, transform, crs, **profile)
 
 
+def write_polygons(path: Path, outlines: Any, field: str, values: Sequence[str]) -> None:
+    """Write quadrilaterals in the pixels of `write_geotiff`'s default grid as a GIS layer."""
+    shapely = require("shapely")
+    points = Georeference(_GRID, _CRS).to_map(np.reshape(outlines, (-1, 4, 2)))
+    contents = shapely.to_wkb(shapely.polygons(points)), [np.array(values, object)], [field]
+    require("pyogrio.raw").write(path, *contents, geometry_type="Polygon", crs=_CRS)
+
+
 def write_port(folder: str | Path, count: int = 6, seed: int = 7) -> list[Label]:
     """Write a raster, labels of its western half, and zones. Returns all its objects."""
-    shapely, folder = require("shapely"), Path(folder)
+    folder = Path(folder)
     pixels, labels = generate_mosaic(np.random.default_rng(seed), count)
     write_geotiff(folder / "port.tif", pixels, _GRID, _CRS)
     side = len(pixels)
-
-    def write(name: str, outlines: np.ndarray, field: str, values: list[str]) -> None:
-        points = Georeference(_GRID, _CRS).to_map(np.reshape(outlines, (-1, 4, 2)))
-        contents = shapely.to_wkb(shapely.polygons(points)), [np.array(values, object)], [field]
-        require("pyogrio.raw").write(folder / name, *contents, geometry_type="Polygon", crs=_CRS)
-
     west = [label for label in labels if np.mean(label.outline[::2]) < side / 2]
-    write("labels.gpkg", np.array([x.outline for x in west]), "class", [x.name for x in west])
+    write_polygons(
+        folder / "labels.gpkg", [x.outline for x in west], "class", [x.name for x in west]
+    )
     berths = np.array(
         [(UNIT_SQUARE + corner) * (side / 2, side / 3) for corner in np.ndindex(2, 3)]
     )
-    write("zones.gpkg", berths, "name", [f"Berth {number}" for number in range(1, 7)])
+    write_polygons(
+        folder / "zones.gpkg", berths, "name", [f"Berth {number}" for number in range(1, 7)]
+    )
     return labels

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import signal
+import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -11,10 +12,14 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.data import build_detection_test_loader
 from detectron2.utils import comm
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..errors import OrientError
 from .mapper import RotatedDatasetMapper, Sample
+from .parcels import Parcel
+
+# Python 3.14's default would import PyTorch and the user's script again in every worker.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 class _Batches(Dataset):
@@ -23,9 +28,9 @@ class _Batches(Dataset):
     def __init__(self, make: Callable[[Any], list[Sample]]) -> None:
         self.make = make
 
-    def __getitem__(self, key: Any) -> list[Sample] | OrientError:
+    def __getitem__(self, key: Any) -> list[Sample] | Parcel | OrientError:
         try:
-            return self.make(key)
+            return Parcel.of(self.make(key)) if get_worker_info() else self.make(key)
         except OrientError as error:
             return error
 
@@ -64,7 +69,7 @@ class TrainingWindows:
             [np.random.default_rng([self.seed, step, slot]) for slot in self.slots]
         )
 
-    def __iter__(self) -> Generator[list[Sample], None, None]:
+    def __iter__(self) -> Generator[list[Sample]]:
         for batch in DataLoader(
             _Batches(self.batch),
             batch_size=None,
@@ -73,10 +78,11 @@ class TrainingWindows:
             collate_fn=_unchanged,
             pin_memory=self.pinned,
             worker_init_fn=_start_worker,
+            multiprocessing_context=_START_METHOD if self.workers else None,
         ):
             if isinstance(batch, OrientError):
                 raise batch
-            yield batch
+            yield batch.opened() if isinstance(batch, Parcel) else batch
 
 
 class WholeImages:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.structures import Instances, RotatedBoxes
+from torch.nn import functional
 
 from .. import geometry
 from ..config import resolve
@@ -21,6 +22,7 @@ from ..tiling.pyramid import IGNORED, TAUGHT
 from .augmentation import Augmentation, Warp
 from .catalog import classes_by_file, model_classes
 from .classes import class_key
+from .fronts import fronts_of
 from .rasters import Bands, DecodedImages, open_raster
 from .records import Record, Scene
 from .sampling import CropSampler, Place
@@ -57,7 +59,8 @@ class RotatedDatasetMapper:
     In testing that is the whole image. In training it is one augmented window, with
 
     - ``image``: ``Tensor[bands, H, W]``, 8-bit or else float32;
-    - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped) and ``gt_classes``;
+    - ``instances``: ``gt_boxes`` (`RotatedBoxes`, never clipped), ``gt_classes`` and ``gt_fronts``:
+      the unit vector (x, y) that each object faces along, or 0 if its label does not say;
     - ``ignore``: ``Tensor[H, W]``, true on objects that are neither targets nor background;
     - ``ceilings``: ``Tensor[H / 8, W / 8, classes]``, if not all is labelled: the score above which
       a class is not taught there, which is 0 for a class or a place that the labels leave out;
@@ -191,8 +194,10 @@ class RotatedDatasetMapper:
                 if shot.place.scene.unlabelled or shot.place.scene.area:
                     _lower_ceilings(ceilings[slot], tile, shot)
                 where = np.full((len(quads), 6), (*tile, slot, shot.place.level))
-                parts.append((quads + tile[:2], *columns, where))
-        quads, classes, difficult, places = map(np.concatenate, zip(*parts, strict=True))
+                headed = (columns[0][:, None] == np.array(shot.place.scene.headed)).any(1)
+                parts.append((quads + tile[:2], *columns, headed, where))
+        quads, classes, difficult, headed, places = map(np.concatenate, zip(*parts, strict=True))
+        fronts = functional.normalize(torch.from_numpy(fronts_of(quads) * headed[:, None]).float())
         tiles, slots, levels = places[:, :4], places[:, 4], places[:, 5]
         boxes = geometry.polygons_to_boxes(torch.from_numpy(quads).float()).numpy()
         sizes = object_sizes(boxes)
@@ -212,6 +217,7 @@ class RotatedDatasetMapper:
                 canvas.shape[:2],
                 gt_boxes=RotatedBoxes(torch.from_numpy(boxes[own])),
                 gt_classes=torch.from_numpy(classes[own]),
+                gt_fronts=fronts[own],
             )
             labels = {"instances": instances, "ignore": torch.from_numpy(ignore[slot].view(bool))}
             labels |= {"ceilings": torch.from_numpy(ceilings[slot])} if slot in ceilings else {}

@@ -52,6 +52,7 @@ class Scene:
     unlabelled: tuple[int, ...] = ()  # classes that it may show, though its labels leave them out
     area: Area | None = None  # the part that is labelled, if not all of it is
     doubtful: Area | None = None  # a part without labels, which may or may not have been looked at
+    headed: tuple[int, ...] = ()  # classes whose quadrilaterals start with the object's front edge
 
     @property
     def has_image(self) -> bool:
@@ -82,6 +83,8 @@ class Scene:
             record["class_names"] = class_names
         if self.unlabelled:
             record["unlabelled_classes"] = self.unlabelled
+        if self.headed:
+            record["heading_classes"] = self.headed
         if self.area:
             record |= {"labelled_area": self.area, "doubtful_area": self.doubtful}
         if self.pixel_size:
@@ -115,6 +118,7 @@ class Scene:
             unlabelled=tuple(record.get("unlabelled_classes", ())),
             area=record.get("labelled_area"),
             doubtful=record.get("doubtful_area"),
+            headed=tuple(record.get("heading_classes", ())),
         )
 
 

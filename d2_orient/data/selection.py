@@ -91,10 +91,13 @@ class ClassMatch:
         labelled = set(np.delete(self.positions, list(scene.unlabelled)).tolist())
         unlabelled = self._unlabelled.union(self.positions[list(scene.unlabelled)].tolist())
         kept = (classes != _DROPPED) | (scene.difficult == IGNORED)
+        plain = np.delete(self.positions, list(scene.headed))  # merged with these, a class has none
+        headed = set(self.positions[list(scene.headed)].tolist()).difference(plain.tolist())
         return replace(
             scene,
             quads=scene.quads[kept],
             classes=classes[kept].clip(min=0),
             difficult=scene.difficult[kept],
             unlabelled=tuple(sorted(unlabelled - labelled - {_DROPPED, _UNKNOWN})),
+            headed=tuple(sorted(headed - {_DROPPED, _UNKNOWN})),
         )

@@ -51,6 +51,8 @@ def read_export(path: Path) -> tuple[Any, dict[str, Any]]:
         raise WeightsError(f"{path} is damaged, or was not made by `d2-orient export`") from error
     if newer:
         raise WeightsError(f"{path} has format {contents['export_version']}: upgrade d2_orient")
+    if contents.get("standalone"):
+        raise WeightsError(f"{path} runs by itself. For `predict`, export without --standalone")
     if any(tensor.external_data for tensor in model.graph.initializer):
         raise WeightsError(f"{path} keeps its weights in other files, as our exports never do")
     return model, checkpoint.migrated(contents)

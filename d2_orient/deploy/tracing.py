@@ -19,6 +19,7 @@ from .exported import EXPORT_VERSION, METADATA_KEY
 from .runtimes import RUNTIMES
 
 _TOLERANCE = 2e-3  # of an output's norm
+_ASSERTION = torch.ops.aten._assert_scalar.default
 
 
 class _Graph(nn.Module):
@@ -44,12 +45,33 @@ def _noise(detector: OrientedDetector, batch: int, height: int, width: int) -> T
 
 
 @torch.no_grad()
+def traced(graph: nn.Module, example: Tensor, dims: dict[int, Any], outputs: list[str]) -> Any:
+    """The ONNX model of a module that takes an ``image`` with these free `dims`."""
+    require("onnxscript")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        captured = torch.export.export(graph, (example,), dynamic_shapes=(dims,), strict=False)
+        # ONNX has no assertions, and those on the counts of boxes overflow its integers.
+        for node in captured.graph.find_nodes(op="call_function", target=_ASSERTION):
+            captured.graph.erase_node(node)
+        captured.graph.eliminate_dead_code()
+        with torch._dynamo.config.patch(do_not_emit_runtime_asserts=True):
+            program = torch.onnx.export(
+                captured, input_names=["image"], output_names=outputs, dynamo=True, verbose=False
+            )
+    assert program is not None
+    own = (model := program.model_proto).graph
+    for part in *own.node, *own.value_info, *own.input, *own.output, own:
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    return model
+
+
+@torch.no_grad()
 def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any]) -> float:
     """Export a detector on the CPU, with a checkpoint's description, `contents`, as metadata.
 
     Returns how far the file is from PyTorch on a second image of another size, and refuses if far.
     """
-    require("onnxscript")
     graph, step = _Graph(detector).eval(), max(1, detector.backbone.size_divisibility)
     graph.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     unit = step * -(-128 // step)
@@ -57,27 +79,7 @@ def write_onnx(path: Path, detector: OrientedDetector, contents: dict[str, Any])
     expected, layout = graph.named(second)
     rows, columns = (step * torch.export.Dim(name) for name in ("rows", "columns"))
     dims = {0: torch.export.Dim("batch"), 2: rows, 3: columns}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            graph,
-            (first,),
-            input_names=["image"],
-            output_names=list(expected),
-            dynamic_shapes=(dims,),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    for part in (
-        *model.graph.node,
-        *model.graph.value_info,
-        *model.graph.input,
-        *model.graph.output,
-        model.graph,
-    ):
-        del part.metadata_props[:]  # stack traces, with this machine's paths
+    model = traced(graph, first, dims, list(expected))
     metadata = contents | {"export_version": EXPORT_VERSION, "multiple": step, "layout": layout}
     outside = {
         name: tensor.contiguous()

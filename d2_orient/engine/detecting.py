@@ -1,7 +1,7 @@
 """Running a model over one scene after another, small ones together if it gains by that."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from detectron2.structures import Instances
 
@@ -9,10 +9,8 @@ from ..data.rasters import View
 from ..errors import DataError
 from ..modeling import OrientedDetector
 
-Other = TypeVar("Other")
 
-
-def detect_scenes(
+def detect_scenes[Other](
     model: OrientedDetector,
     scenes: Iterable[View | Other],
     progress: Callable[[float], None] | None = None,

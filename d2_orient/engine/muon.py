@@ -54,15 +54,18 @@ class Muon(torch.optim.Optimizer):
             self._update(group)
 
     def _update(self, group: dict[str, Any]) -> None:
-        alike = defaultdict(list)
-        for kernel in group["params"]:
-            if kernel.grad is not None:
-                state = self.state[kernel]
-                if not state:
-                    state["momentum"] = torch.zeros_like(kernel)
-                momentum = state["momentum"].lerp_(kernel.grad, 1 - group["momentum"])
-                update = kernel.grad.lerp(momentum, group["momentum"])
-                alike[kernel.shape].append((kernel, update.permute(0, 2, 3, 1)))
+        if not (kernels := [kernel for kernel in group["params"] if kernel.grad is not None]):
+            return
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        gradients = [kernel.grad for kernel in kernels]
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - group["momentum"])
+        torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+        ahead, alike = torch._foreach_lerp(gradients, momenta, group["momentum"]), defaultdict(list)
+        for kernel, update in zip(kernels, ahead, strict=True):
+            alike[kernel.shape].append((kernel, update.permute(0, 2, 3, 1)))
         for members in alike.values():
             updates = torch.stack([update for _, update in members])
             flat = updates.flatten(2).to(self.dtype)
@@ -70,5 +73,4 @@ class Muon(torch.optim.Optimizer):
             steps = orthogonalised(flat.mT).mT if tall else orthogonalised(flat)
             size = group["lr"] * 0.2 * max(flat.shape[1:]) ** 0.5
             for (kernel, _), step in zip(members, steps.reshape(updates.shape), strict=True):
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
                 kernel.sub_(step.permute(0, 3, 1, 2), alpha=size)

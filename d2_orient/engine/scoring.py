@@ -34,6 +34,7 @@ Result = dict[str, dict[str, float]]  # "bbox" -> metric -> percent
 Results = dict[str, Result]  # by data set
 
 _PRICE_OF_A_PIXEL = 0.25  # in scoring, as a share of its price in training
+_PRICE_OF_A_WINDOW = 0.1  # steps, on a GPU, which waits while the CPU reads it and suppresses
 
 
 def predictions(
@@ -121,9 +122,13 @@ def cost_in_steps(cfg: CfgNode, scenes: Iterable[Scene]) -> list[float]:
     search = Search.from_config(cfg)
     step = cfg.SOLVER.IMS_PER_BATCH * cfg.ORIENT.AUGMENT.CROP**2
 
-    def pixels(scene: Scene) -> int:
-        passes = search.passes(scene.height, scene.width, scene.pixel_size)
-        return sum(len(windows) * windows[0].x1 * windows[0].y1 for *_, windows in passes)
+    least = _PRICE_OF_A_WINDOW if cfg.MODEL.DEVICE.startswith("cuda") else 0
 
-    price = _PRICE_OF_A_PIXEL * len(search.symmetries) / step
-    return [price * pixels(s) if s.labelled and s.has_image else 0.0 for s in scenes]
+    def cost(scene: Scene) -> float:
+        passes = search.passes(scene.height, scene.width, scene.pixel_size)
+        return len(search.symmetries) * sum(
+            len(own) * max(least, _PRICE_OF_A_PIXEL * own[0].x1 * own[0].y1 / step)
+            for *_, own in passes
+        )
+
+    return [cost(scene) if scene.labelled and scene.has_image else 0.0 for scene in scenes]

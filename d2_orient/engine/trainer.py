@@ -331,7 +331,7 @@ class Trainer(Builders, TrainerBase):
         return any(isinstance(hook, kind) for hook in self._hooks)
 
 
-def _endless(loader: Iterable[list[Sample]]) -> Generator[list[Sample], None, None]:
+def _endless(loader: Iterable[list[Sample]]) -> Generator[list[Sample]]:
     while True:
         empty = True
         for batch in loader:

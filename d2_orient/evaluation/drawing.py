@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -23,6 +23,9 @@ _PANELS, _COLUMNS = 9, 3
 _PANEL_WIDTHS = 400, 800
 _LEGEND_ROW, _LEGEND_COLUMN = 28, 200
 _PREVIEW_SIDES = 600, 2400
+
+# From an object's corners: a point on either side, and twice the middle of its front.
+_WEDGE = np.array([[0.75, 0, 0, 0.25], [0.5, 0.5, 0, 0], [0, 0.75, 0.25, 0], [0.5, 0.5, 0, 0]])
 
 WHITE = (255, 255, 255)
 
@@ -85,12 +88,17 @@ def picture(
     return np.ascontiguousarray(pixels, np.uint8)
 
 
-def _by_class(pixels: np.ndarray, quads: np.ndarray, classes: np.ndarray) -> None:
-    """Outline objects in their classes' colours, thinly if they are small."""
+def _by_class(
+    pixels: np.ndarray, quads: np.ndarray, classes: np.ndarray, headed: Collection[int]
+) -> None:
+    """Outline objects in their classes' colours, thinly if they are small. A wedge is the front."""
     if len(quads):
         thickness = 2 if np.median(np.ptp(quads, axis=1).max(1)) > 24 else 1
         for label in np.unique(classes):
-            outline(pixels, quads[classes == label], class_colour(label), thickness)
+            own = quads[classes == label]
+            outline(pixels, own, class_colour(label), thickness)
+            if label in headed:
+                outline(pixels, _WEDGE @ own, class_colour(label))
 
 
 def _with_legend(pixels: np.ndarray, legend: Sequence[tuple[str, Colour]]) -> Image.Image:
@@ -117,16 +125,23 @@ def save_picture(path: Path, sheet: Image.Image) -> None:
 
 
 def draw_scene(
-    raster: Raster, objects: Scene | PolygonDetections, classes: Sequence[str]
+    raster: Raster,
+    objects: Scene | PolygonDetections,
+    classes: Sequence[str],
+    headed: Collection[int] = (),
 ) -> Image.Image:
-    """A picture of one image with its objects, and the count of each class."""
+    """A picture of one image with its objects, and the count of each class.
+
+    `headed` are the classes in which detections have a heading.
+    """
     side = max(raster.height, raster.width)
     scale = np.clip(side, *_PREVIEW_SIDES) / side
     pixels, legend = picture(raster, scale), []
     if isinstance(objects, Scene) and objects.area:
         _dim_unlabelled(pixels, objects.area, scale)
         legend.append(("dark: not labelled", WHITE))
-    _by_class(pixels, objects.quads * scale, objects.classes)
+    headed = objects.headed if isinstance(objects, Scene) else headed
+    _by_class(pixels, objects.quads * scale, objects.classes, headed)
     counts = zip(*np.unique(objects.classes, return_counts=True), strict=True)
     return _with_legend(
         pixels, [(f"{classes[i]}: {count}", class_colour(i)) for i, count in counts] + legend
@@ -139,6 +154,7 @@ def draw_sheet(
     found: Mapping[str, PolygonDetections],
     classes: Sequence[str],
     thresholds: Thresholds | None = None,
+    headed: Collection[int] = (),
 ) -> None:
     """Save a picture of a few evenly spaced scenes, with labels and confident detections."""
     scenes = scenes[:: max(1, len(scenes) // _PANELS)][:_PANELS]
@@ -153,7 +169,7 @@ def draw_sheet(
         outline(panel, scene.without_ignored().quads * scale, WHITE)
         own = found.get(str(scene.image), NOTHING).labelled_in(scene)
         quads, _, labels = own.take((thresholds or _UNMEASURED).passed(own))
-        _by_class(panel, quads * scale, labels)
+        _by_class(panel, quads * scale, labels, headed)
         x, y = 2 + i % columns * width, 2 + i // columns * height
         sheet[y : y + len(panel), x : x + panel.shape[1]] = panel
     legend = [("labels", WHITE), *((name, class_colour(i)) for i, name in enumerate(classes))]

@@ -89,7 +89,8 @@ class RotatedDetectionEvaluator(DatasetEvaluator):
             write_json(scores_file, scores)
             write_report(report, self.name, {"": (matches, scores)})
             if shown := [scene for scene in self.scenes if str(scene.image) in found]:
-                draw_sheet(picture, shown, found, self.classes, self.thresholds)
+                headed = list(map(self.classes.index, scores.get("heading", ())))
+                draw_sheet(picture, shown, found, self.classes, self.thresholds, headed)
             logger.info("Scores, a report and a picture of the detections are in %s", folder)
         results = {key: scores.get(key, float("nan")) for key in METRICS}
         for name, row in scores["classes"].items():

@@ -8,6 +8,7 @@ import torch
 from detectron2.structures import Instances
 
 from .. import geometry
+from ..data.fronts import face_all_ways, fronts_of
 from ..data.records import Scene
 from ..data.summary import table
 
@@ -30,6 +31,8 @@ class PolygonDetections(NamedTuple):
         quads = instances.get_fields().get("pred_quads")
         if quads is None:
             quads = geometry.boxes_to_polygons(instances.pred_boxes.tensor.double())
+        if instances.has("pred_headings"):
+            quads = geometry.front_first(quads, instances.pred_headings)
         columns = quads, instances.scores.double(), instances.pred_classes
         return cls(*(column.detach().numpy() for column in columns))
 
@@ -176,7 +179,28 @@ def score(matches: Matches) -> dict[str, Any]:
     objects = int((~matches.difficult).sum())
     difficult = sum(np.count_nonzero(s.without_ignored().difficult) for s in matches.scenes)
     counts = {"images": len(matches.scenes), "objects": objects, "difficult": int(difficult)}
-    return means | {"classes": by_class} | counts
+    headings = heading_scores(matches)
+    return means | {"classes": by_class} | counts | ({"heading": headings} if headings else {})
+
+
+def heading_scores(matches: Matches) -> dict[str, dict[str, float]]:
+    """For each class in which both sides' corners start at the front, how often they agree.
+
+    That is the percent of the ``matched`` detections whose heading is ``within_45`` degrees.
+    """
+    found, right = matches.found, matches.outcomes()[0]
+    headed = np.concatenate([np.isin(scene.classes, scene.headed) for scene in matches.scenes])
+    pairs = np.flatnonzero(right)[headed[matches.truth[right]]]
+    ours, theirs = (
+        fronts_of(quads) @ (1, 1j)
+        for quads in (found.quads[pairs], matches.truths.quads[matches.truth[pairs]])
+    )
+    agree, scores = abs(np.angle(ours * theirs.conj(), deg=True)) <= 45, {}
+    for label in np.unique(found.classes[pairs]):
+        if face_all_ways(found.quads[found.classes == label]):
+            own = agree[found.classes[pairs] == label]
+            scores[matches.classes[label]] = {"within_45": 100 * own.mean(), "matched": len(own)}
+    return scores
 
 
 def describe(name: str, scores: dict[str, Any]) -> str:
@@ -189,7 +213,9 @@ def describe(name: str, scores: dict[str, Any]) -> str:
         return title
     rows = [*scores["classes"].items(), ("mean", scores)]
     cells = [[label, *(f"{row[key]:.2f}" for key in METRICS)] for label, row in rows]
-    return f"{title}\n{table([['', *METRICS], *cells])}"
+    text = f"{title}\n{table([['', *METRICS], *cells])}"
+    headings = [f"{c} {row['within_45']:.1f}%" for c, row in scores.get("heading", {}).items()]
+    return f"{text}\nHeading within 45 degrees: {', '.join(headings)}" if headings else text
 
 
 def side_by_side(runs: Mapping[str, dict[str, Any]]) -> list[list[str]]:

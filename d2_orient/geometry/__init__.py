@@ -8,9 +8,12 @@ from .boxes import (
     boxes_to_polygons,
     canonical,
     constant,
+    front_first,
+    headings,
     into_frame,
     out_of_frame,
     polygons_to_boxes,
+    side_directions,
 )
 from .overlap import (
     aligned_giou,
@@ -24,7 +27,7 @@ from .overlap import (
     sparse_iou,
 )
 from .polygons import convex_hull, envelopes, signed_area, touching_pairs
-from .suppression import nms, nms_with_sums, nms_with_voting
+from .suppression import nms, nms_with_sums, nms_with_voting, ranking, under_one_class
 
 __all__ = [
     "aligned_giou",
@@ -35,6 +38,8 @@ __all__ = [
     "constant",
     "convex_hull",
     "envelopes",
+    "front_first",
+    "headings",
     "intersection_with_box",
     "into_frame",
     "nms",
@@ -46,7 +51,10 @@ __all__ = [
     "polygon_box_giou",
     "polygon_box_iou",
     "polygons_to_boxes",
+    "ranking",
+    "side_directions",
     "signed_area",
     "sparse_iou",
     "touching_pairs",
+    "under_one_class",
 ]

@@ -1,6 +1,7 @@
 """Conversions between boxes and polygons."""
 
 import functools
+import itertools
 from typing import Any
 
 import torch
@@ -65,6 +66,29 @@ def out_of_frame(points: Tensor, boxes: Tensor) -> Tensor:
     return _turn(points, boxes[..., 4]) + boxes[..., None, :2]
 
 
+def side_directions(boxes: Tensor) -> Tensor:
+    """``Tensor[N, 5]`` -> ``Tensor[N, 4, 2]``: the way that each side faces, clockwise from +w."""
+    return _turn(constant(((1, 0), (0, 1), (-1, 0), (0, -1)), boxes), boxes[:, 4])
+
+
+def headings(boxes: Tensor, fronts: Tensor) -> Tensor:
+    """Degrees clockwise from up, to 360, of the side of each box that best faces along its front.
+
+    A front of (0, 0) gives NaN.
+    """
+    side = (side_directions(boxes) * fronts[:, None]).sum(2).argmax(1)
+    degrees = (450 - boxes[:, 4] + 90 * side) % 360
+    return degrees.where((fronts != 0).any(1), torch.nan)
+
+
+def front_first(quads: Tensor, degrees: Tensor) -> Tensor:
+    """Clockwise ``Tensor[N, 4, 2]`` that start at the front left, if their heading is not NaN."""
+    radians = torch.deg2rad(degrees)[:, None]
+    dx, dy = torch.nn.functional.normalize(quads.roll(-1, 1) - quads, dim=2).unbind(2)
+    first = (dx * radians.cos() + dy * radians.sin()).nan_to_num().argmax(1, keepdim=True)
+    return quads.take_along_dim((first + constant((0, 1, 2, 3), first))[..., None] % 4, 1)
+
+
 def polygons_to_boxes(polygons: Tensor) -> Tensor:
     """The minimum-area rectangle of each ``Tensor[N, P, 2]`` point set, in canonical form.
 
@@ -73,9 +97,12 @@ def polygons_to_boxes(polygons: Tensor) -> Tensor:
     """
     polygons = at_least_float32(polygons)
     step = max(1, (_CPU_CHUNK if polygons.is_cpu else 256 * _CPU_CHUNK) // polygons.shape[1] ** 3)
-    dx, dy = torch.cat([_best_direction(part) for part in polygons.split(step)], 1).double()
-    points, angle = polygons.double(), torch.rad2deg(torch.atan2(-dy, dx))
-    low, high = _turn(points - points[:, :1], -angle).aminmax(dim=1)
+    traced = torch.compiler.is_compiling()  # then the count is a symbol, and float64 may be lacking
+    points, parts = (polygons, [polygons]) if traced else (polygons.double(), polygons.split(step))
+    dx, dy = torch.cat([_best_direction(part) for part in parts], 1).to(points).unbind()
+    angle = torch.rad2deg(torch.atan2(-dy, dx))
+    turned = _turn(points - points[:, :1], -angle)
+    low, high = turned.amin(1), turned.amax(1)
     centre = (_turn((low + high)[:, None] / 2, angle) + points[:, :1])[:, 0]
     return canonical(torch.cat([centre, high - low, angle[:, None]], -1).to(polygons.dtype))
 
@@ -86,7 +113,8 @@ def _best_direction(polygons: Tensor) -> Tensor:
     # With the sets on the last axis, every operation below runs on vector instructions.
     points = polygons.permute(2, 1, 0).contiguous()
     count = points.shape[1]
-    first, second = torch.triu_indices(count, count, 1, device=points.device)
+    pairs = tuple(itertools.combinations(range(count), 2))
+    first, second = constant(pairs, points).long().unbind(1)
     steps = points[:, second] - points[:, first]
     (x, y), (dx, dy) = (points - points[:, :1])[:, :, None], steps
     along, across = (x * dx).addcmul_(y, dy), (y * dx).addcmul_(x, dy, value=-1)

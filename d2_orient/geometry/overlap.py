@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import kernels
 from .boxes import at_least_float32, boxes_to_polygons, into_frame, upright_corners
-from .polygons import convex_hull, envelopes, signed_area, touching_pairs
+from .polygons import convex_hull, envelopes, following, signed_area, touching_pairs
 
 _TINY = 1e-12
 
@@ -29,10 +29,10 @@ def _clipped_area(points: Tensor, sizes: Tensor) -> Tensor:
     """Signed area of ``[..., P, 2]`` polygons inside origin-centred ``[..., 2]`` rectangles."""
     a, b = sizes[..., :1] / 2, sizes[..., 1:] / 2
     x0, y0 = points.unbind(-1)
-    x1, y1 = x0.roll(-1, -1), y0.roll(-1, -1)
+    x1, y1 = following(x0, -1), following(y0, -1)
     # Cut each edge to the band |y| <= b.
     ya = y0.clamp(-b, b)
-    yb = ya.roll(-1, -1)
+    yb = following(ya, -1)
     dx, dy = x1 - x0, _nonzero(y1 - y0)
     xa = x0 + dx * ((ya - y0) / dy).clamp(0, 1)
     xb = x1 - dx * ((y1 - yb) / dy).clamp(0, 1)
@@ -117,7 +117,7 @@ def aligned_polygon_iou(a: Tensor, b: Tensor) -> Tensor:
 def _polygon_iou(a: Tensor, b: Tensor) -> Tensor:
     bounds = envelopes(torch.cat([a, b], 1))
     height = (bounds[:, 3] - bounds[:, 1])[:, None]
-    edges = b.roll(-1, 1) - b
+    edges = following(b, 1) - b
     dx, dy = edges.unbind(-1)
     x, y = (a[:, None] - (b + edges / 2)[:, :, None]).unbind(-1)
     sheared = torch.stack([x, y - x * (dy / _nonzero(dx))[..., None] - height[..., None] / 2], -1)

@@ -13,10 +13,15 @@ def _cross(a: Tensor, b: Tensor) -> Tensor:
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
 
+def following(values: Tensor, axis: int) -> Tensor:
+    """Each vertex's successor. An export cannot trace ``roll`` over a count that is a symbol."""
+    return torch.cat(values.split([1, values.shape[axis] - 1], axis)[::-1], axis)
+
+
 def signed_area(polygons: Tensor) -> Tensor:
     """``Tensor[..., P, 2]`` -> ``Tensor[...]``, positive when clockwise on screen."""
     points = polygons - polygons[..., :1, :]
-    return _cross(points, points.roll(-1, -2)).sum(-1) / 2
+    return _cross(points, following(points, -2)).sum(-1) / 2
 
 
 def envelopes(polygons: Tensor) -> Tensor:

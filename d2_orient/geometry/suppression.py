@@ -3,11 +3,19 @@
 import torch
 from torch import Tensor
 
-from . import kernels
+from . import kernels, traceable
 from .boxes import at_least_float32, canonical
-from .overlap import check_boxes
+from .overlap import check_boxes, sparse_iou
 
 _VOTING_IOU = 0.5
+_ONE_OBJECT = 0.7  # IoU from which boxes of two classes are on one object
+
+
+def ranking(scores: Tensor) -> Tensor:
+    """Indices by falling score. Ties stay in their order."""
+    if torch.compiler.is_compiling():  # ONNX has only this sort, and it is stable
+        return scores.topk(scores.shape[0]).indices
+    return scores.argsort(descending=True, stable=True)
 
 
 def _clusters(
@@ -19,9 +27,11 @@ def _clusters(
     """
     check_boxes(boxes)
     classes = torch.zeros_like(scores, dtype=torch.int64) if classes is None else classes
+    order = ranking(scores)
+    if torch.compiler.is_compiling():
+        return order, *traceable.keepers(boxes[order], classes[order], threshold)
     if not scores.shape == classes.shape == (len(boxes),):
         raise ValueError(f"{len(boxes)} boxes need one score and one class each")
-    order = scores.argsort(descending=True, stable=True)
     order = order[(boxes.isfinite().all(1) & ~scores.isnan())[order]]
     if len(order) == 0:
         return order, order, order
@@ -37,7 +47,18 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None 
     the earlier box. Boxes that are not finite, or whose score is NaN, are dropped.
     """
     order, owner, _ = _clusters(boxes, scores, threshold, classes)
-    return order[owner == torch.arange(len(owner), device=owner.device)]
+    return order[owner == torch.arange(owner.shape[0], device=owner.device)]
+
+
+def under_one_class(boxes: Tensor, classes: Tensor) -> Tensor:
+    """Which of these, best first, do not nearly coincide with a better box of another class."""
+    first, second, ious = (
+        traceable.overlapping_pairs(boxes, 0 * classes)
+        if torch.compiler.is_compiling()
+        else sparse_iou(boxes, boxes)
+    )
+    beaten = (ious > _ONE_OBJECT) & (first < second) & (classes[first] != classes[second])
+    return torch.zeros_like(classes).scatter_add(0, second, beaten.to(classes)) == 0
 
 
 def nms_with_voting(
@@ -58,7 +79,7 @@ def nms_with_sums(
     voters = iou > _VOTING_IOU
     order, owner = order[voters], (voters.cumsum(0) - 1)[owner[voters]]
     boxes = at_least_float32(boxes)[order]
-    kept, keeper = owner == torch.arange(len(owner), device=owner.device), boxes[owner]
+    kept, keeper = owner == torch.arange(owner.shape[0], device=owner.device), boxes[owner]
     # Spell every voter like its keeper: within 45 degrees, with the sides swapped to suit.
     turn = boxes[:, 4:] - keeper[:, 4:]
     quarters = (turn / 90).round()
@@ -68,6 +89,6 @@ def nms_with_sums(
     )
     voice = scores[order, None].to(boxes)
     ballots = torch.cat([shift * voice**2, voice**2, voice], 1)
-    votes = boxes.new_zeros(len(boxes), 7).index_add(0, owner, ballots)[kept]
+    votes = torch.zeros_like(ballots).scatter_add(0, owner[:, None].expand(-1, 7), ballots)[kept]
     voted = canonical(boxes[kept] + votes[:, :5] / votes[:, 5:6].clamp(min=1e-30))
     return order[kept], voted, votes[:, 6]

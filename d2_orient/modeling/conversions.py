@@ -44,11 +44,13 @@ def as_instances(
     found: Detections, size: tuple[int, int], factors: tuple[float, float]
 ) -> Instances:
     """Detections for an image of this height and width, stretched by `factors` in x and y."""
-    boxes, scores, classes = found
+    boxes, scores, classes, fronts = found
     instances = Instances(size, scores=scores, pred_classes=classes)
     if factors != (1, 1):
         # A stretched rectangle is no rectangle, so its exact corners are kept too.
         quads = geometry.boxes_to_polygons(boxes.double()) * torch.tensor(factors)
         instances.pred_quads, boxes = quads, geometry.polygons_to_boxes(quads).float()
     instances.pred_boxes = RotatedBoxes(geometry.canonical(boxes))
+    if fronts is not None:
+        instances.pred_headings = geometry.headings(boxes, fronts * fronts.new_tensor(factors))
     return instances

@@ -10,7 +10,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data import Metadata
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_model
-from detectron2.structures import RotatedBoxes
+from detectron2.structures import Instances, RotatedBoxes
 from torch import Tensor, nn
 
 from .. import geometry
@@ -41,6 +41,7 @@ class OrientedDetector(nn.Module):
 
     pixel_mean: Tensor
     pixel_std: Tensor
+    headed: tuple[int, ...] = ()  # the classes to which `refine` gives a front
 
     @configurable
     def __init__(
@@ -159,6 +160,11 @@ class OrientedDetector(nn.Module):
         """A last look at one image's boxes after NMS. They come, and go back, on the CPU."""
         return found
 
+    def objects(self, outputs: Any, image: int, height: int, width: int) -> Detections:
+        """One image's boxes on the CPU: decoded, suppressed and refined."""
+        found = self.decode(outputs, image, height, width).to("cpu")
+        return self.refine(outputs, image, self.search.selected(found))
+
     def to_tensors(self, outputs: Any) -> tuple[dict[str, Tensor], Any]:
         """For export: what `decode` needs of the outputs, as named tensors and a plain layout."""
         raise ConfigError(f"{type(self).__name__} needs to_tensors and from_tensors to be exported")
@@ -176,7 +182,8 @@ class OrientedDetector(nn.Module):
         if self.training:
             self.guard.trust()
             images = self.batch([sample["image"] for sample in batched_inputs])
-            return self.losses(self.network(images), self.targets(batched_inputs, images))
+            outputs = self.network(images)  # on a GPU, the labels are gathered while this runs
+            return self.losses(outputs, self.targets(batched_inputs, images))
         self.guard.check()
         scenes = list(map(self._scene_input, batched_inputs))
         with torch.no_grad(), self.runner.prepared(self):
@@ -191,13 +198,15 @@ class OrientedDetector(nn.Module):
         step = max(1, self.backbone.size_divisibility)
         height, width = (-(-max(image.shape[d] for image in images) // step) * step for d in (1, 2))
         batch = self.pixel_mean.new_zeros(len(images), height, width, len(self.pixel_mean))
-        for slot, image in zip(batch, images, strict=True):
-            rows, columns = image.shape[1:]
-            region = slot[:rows, :columns]
-            region.copy_(image.to(self.device, non_blocking=True).permute(1, 2, 0))
+        moved = [image.to(self.device, non_blocking=True).permute(1, 2, 0) for image in images]
+        at_once = not batch.is_cpu and len({image.shape for image in moved}) == 1
+        parts = [(batch, torch.stack(moved))] if at_once else zip(batch, moved, strict=True)
+        for slot, pixels in parts:
+            rows, columns = pixels.shape[-3:-1]
+            region = slot[..., :rows, :columns, :].copy_(pixels)
             # Row by row this runs on vector instructions, which three values at a time would not.
             mean, std = (v.flatten().repeat(columns) for v in (self.pixel_mean, self.pixel_std))
-            region.flatten(1).sub_(mean).div_(std)
+            region.flatten(-2).sub_(mean).div_(std)
         return batch.permute(0, 3, 1, 2)
 
     def network(self, images: Tensor) -> Any:
@@ -225,10 +234,17 @@ class OrientedDetector(nn.Module):
         owners = torch.repeat_interleave(torch.tensor([len(label) for label in labels])).to(
             boxes.device
         )
+        fronts = torch.cat(list(map(_fronts, labels)))
         real = boxes.isfinite().all(1) & (boxes[:, 3] > 0)
-        columns = boxes[real], classes[real], owners[real], ignore
-        moved = (column.to(self.device, non_blocking=column.is_cpu) for column in columns)
-        return Targets(*moved)._replace(ceilings=score_ceilings(batched_inputs, images))
+        columns = boxes[real], classes[real], owners[real], fronts[real]
+        boxes, classes, owners, fronts = (self._moved(column) for column in columns)
+        ceilings = score_ceilings(batched_inputs, images)
+        return Targets(boxes, classes, owners, ignore, ceilings, fronts)
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        """From pinned memory, a copy does not wait for the GPU's work."""
+        pin = tensor.is_cpu and self.device.type == "cuda"
+        return (tensor.pin_memory() if pin else tensor).to(self.device, non_blocking=pin)
 
     def _scene_input(self, sample: dict[str, Any]) -> SceneInput:
         image = sample["image"]
@@ -255,11 +271,7 @@ class OrientedDetector(nn.Module):
     def _detect_batch(self, windows: Sequence[np.ndarray]) -> list[Detections]:
         outputs = self.runner(self, windows)
         height, width = windows[0].shape[:2]
-        decoded = (self.decode(outputs, index, height, width) for index in range(len(windows)))
-        return [
-            self.refine(outputs, index, self.search.selected(found.to("cpu")))
-            for index, found in enumerate(decoded)
-        ]
+        return [self.objects(outputs, index, height, width) for index in range(len(windows))]
 
     def _output(
         self, sample: dict[str, Any], rows: int, columns: int, found: Detections, stretch: float
@@ -268,6 +280,8 @@ class OrientedDetector(nn.Module):
         if (height, width) != (rows, columns) and not self._resized_before:
             self._resized_before = True
             logger.warning("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
+        if self.headed and found.fronts is None:  # no window was searched
+            found = found._replace(fronts=torch.zeros(0, 2))
         instances = as_instances(found, (height, width), (width / columns, stretch * height / rows))
         return {"instances": instances.to(self.device), "class_names": self.classes}
 
@@ -278,6 +292,11 @@ def build_detector(cfg: CfgNode) -> OrientedDetector:
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise ConfigError("MODEL.DEVICE is cuda, but PyTorch sees no GPU")
     return build_model(cfg)
+
+
+def _fronts(label: Instances) -> Tensor:
+    unknown = not label.has("gt_fronts")
+    return label.gt_boxes.tensor.new_zeros(len(label), 2) if unknown else label.gt_fronts
 
 
 def _note_loaded(model: OrientedDetector, keys: Any) -> None:

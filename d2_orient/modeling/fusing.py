@@ -21,10 +21,7 @@ def fused(network: nn.Module, probe: Tensor, dtype: torch.dtype) -> nn.Module:
     `probe` is a small input, which shows how the layers are connected. Unless `dtype` is float32,
     the copy must run under autocast.
     """
-    result = copy.deepcopy(network)
-    expected = _fold_norms(result, probe)
-    if not _alike(result(probe), expected):  # a convolution also fed something else
-        result = copy.deepcopy(network)
+    result = without_norms(network, probe)
     if not probe.is_cpu or dtype == torch.float16:
         return result
     bf16 = dtype == torch.bfloat16
@@ -32,6 +29,20 @@ def fused(network: nn.Module, probe: Tensor, dtype: torch.dtype) -> nn.Module:
     if native and torch.backends.mkldnn.is_available():
         _fold_relus(result, probe, dtype)
     return result
+
+
+def without_norms(network: nn.Module, probe: Tensor) -> nn.Module:
+    """The first step of `fused`, whose result is of plain layers."""
+    result = copy.deepcopy(network)
+    expected = _fold_norms(result, probe)
+    sound = _alike(result(probe), expected)  # or else a convolution also fed something else
+    return result if sound else copy.deepcopy(network)
+
+
+def probe_of(bands: int, multiple: int, device: torch.device) -> Tensor:
+    """A small input for a network."""
+    side = max(64, multiple)
+    return torch.linspace(0, 999, bands * side**2, device=device).sin().view(1, bands, side, side)
 
 
 def _trace(

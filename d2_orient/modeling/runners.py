@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from ..system import hardware
-from .fusing import fused
+from .fusing import fused, probe_of
 
 if TYPE_CHECKING:
     from .detector import OrientedDetector
@@ -60,10 +60,9 @@ class TorchRunner:
 def _fused(detector: "OrientedDetector", original: nn.Module) -> nn.Module:
     if detector.device.type == "cpu":
         hardware.keep_freed_memory()
-    side, bands = max(64, detector.backbone.size_divisibility), len(detector.pixel_mean)
-    probe = torch.linspace(0, 999, bands * side**2, device=detector.device)
+    probe = probe_of(len(detector.pixel_mean), detector.backbone.size_divisibility, detector.device)
     dtype = hardware.network_dtype(detector.device, detector.precision)
-    return fused(original, probe.sin().view(1, bands, side, side), dtype)
+    return fused(original, probe, dtype)
 
 
 class _Snapshot:

@@ -21,6 +21,7 @@ class Targets(NamedTuple):
     ignore: Tensor  # [B, height, width] pixels that are padding or an ignored object
     # [B, rows, columns, C] logits above which nothing is taught, in cells of CEILING_STRIDE
     ceilings: Tensor | None = None
+    fronts: Tensor | None = None  # [N, 2] the unit vector that each faces along, or 0
 
     def taught(self, logits: Tensor, images: Tensor, points: Tensor) -> Tensor:
         """``Tensor[..., C * k]`` logits, less the gradient of those that the labels do not cover.
@@ -49,10 +50,12 @@ def score_ceilings(samples: Sequence[dict[str, Any]], images: Tensor) -> Tensor 
     if not masks:
         return None
     size = (-(-side // CEILING_STRIDE) for side in images.shape[2:])
-    batch = torch.ones(len(images), *size, next(iter(masks.values())).shape[2])
+    batch = torch.ones(
+        len(images), *size, next(iter(masks.values())).shape[2], device=images.device
+    )
     for slot, mask in masks.items():
-        batch[slot, : mask.shape[0], : mask.shape[1]] = mask
-    return batch.logit().to(images.device, non_blocking=True)
+        batch[slot, : mask.shape[0], : mask.shape[1]].copy_(mask, non_blocking=True)
+    return batch.logit_()
 
 
 def cells_around(centres: Tensor, radii: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:

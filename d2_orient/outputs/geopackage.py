@@ -13,7 +13,7 @@ import numpy as np
 from ..data.rasters.georeference import reprojected
 from ..files import BLANK_SEAL, OutputError, may_replace, prepare, writing
 from ..system.extras import require
-from .prediction import GROUND_FIELDS, Prediction, rings
+from .prediction import Prediction, rings
 
 _LAYER = "detections"
 
@@ -65,11 +65,12 @@ def write_layer(file: Path, scenes: Sequence[Prediction], **options: Any) -> Non
     shapely, systems = require("shapely"), [s.georeference.crs for s in scenes if s.georeference]
     pairs = zip(scenes, systems, strict=True)
     outlines = [rings(reprojected(scene.map_corners, crs, systems[0])) for scene, crs in pairs]
+    grounds = np.concatenate([scene.ground_values for scene in scenes])
     columns = {
         "class": np.array([name for scene in scenes for name in scene.classes], object),
         "score": np.concatenate([scene.scores for scene in scenes]),
         "image": np.array([scene.name for scene in scenes for _ in range(len(scene))], object),
-        **dict(zip(GROUND_FIELDS, np.concatenate([s.ground for s in scenes]).T, strict=True)),
+        **dict(zip(scenes[0].ground_fields, grounds.T, strict=True)),
     }
     if scenes[0].regions:
         columns["zone"] = np.array([zone for scene in scenes for zone in scene.zones], object)

@@ -1,6 +1,7 @@
 """One scene's detections, in its pixels and on the ground."""
 
 import io
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 
 from .. import geometry
+from ..data.fronts import fronts_of
 from ..data.rasters import Georeference, Raster, open_raster
 from ..data.rasters.georeference import metres_from_first
 from ..data.regions import Regions
@@ -19,8 +21,6 @@ from ..errors import DataError
 from ..evaluation.drawing import draw_scene
 from ..evaluation.scoring import PolygonDetections
 from ..system.extras import require
-
-GROUND_FIELDS = ("length_m", "width_m", "bearing")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Prediction:
     georeference: Georeference | None
     raster: Raster | None = field(default=None, repr=False, compare=False)  # if it is no file
     regions: Regions | None = field(default=None, repr=False, compare=False)  # the zones
+    headed: tuple[int, ...] = ()  # the classes that have a heading
 
     def __len__(self) -> int:
         return len(self.found.scores)
@@ -44,7 +45,7 @@ class Prediction:
 
     @property
     def corners(self) -> np.ndarray:
-        """``[N, 4, 2]`` in pixels."""
+        """``[N, 4, 2]`` in pixels, clockwise, and from the front left if there is a heading."""
         return self.found.quads
 
     @property
@@ -82,6 +83,23 @@ class Prediction:
         bearing = np.degrees(np.arctan2(east, north)).round(2) % 180
         return np.column_stack([sides.max(1).round(3), width.round(3), bearing.round(2)])
 
+    @property
+    def headings(self) -> np.ndarray:
+        """``[N]`` in degrees east of true north, from 0 up to 360. NaN where a class has none."""
+        east, north = fronts_of(metres_from_first(self.lon_lat)).T
+        degrees = (np.degrees(np.arctan2(east, north)).round(2) % 360).round(2)
+        return np.where(np.isin(self.found.classes, self.headed), degrees, np.nan)
+
+    @property
+    def ground_fields(self) -> tuple[str, ...]:
+        """The names of what map outputs say of each object."""
+        return ("length_m", "width_m", "bearing", "heading")[: 4 if self.headed else 3]
+
+    @property
+    def ground_values(self) -> np.ndarray:
+        """A column for each of the `ground_fields`."""
+        return np.column_stack([self.ground, self.headings]) if self.headed else self.ground
+
     @cached_property
     def zones(self) -> list[str]:
         """The name of the zone that holds each object's centre, or "" where none does."""
@@ -96,7 +114,7 @@ class Prediction:
 
     def plot(self) -> Image.Image:
         """The image with its objects outlined, and the count of each class."""
-        return draw_scene(self.open(), self.found, self.class_names)
+        return draw_scene(self.open(), self.found, self.class_names, self.headed)
 
     def _repr_png_(self) -> bytes:
         self.plot().save(stream := io.BytesIO(), "PNG", compress_level=1)
@@ -107,13 +125,14 @@ class Prediction:
         placed = self.georeference is not None
         outlines = rings(self.lon_lat if placed else self.corners).round(9)
         crossing = (abs(outlines[..., 0]) > 180).any(1) & placed
-        grounds = self.ground if placed else np.empty((len(self), 0))
+        grounds = self.ground_values if placed else np.empty((len(self), 0))
         columns = outlines, crossing, self.scores.round(6), grounds
         rows = zip(self.classes, self.zones, *(column.tolist() for column in columns), strict=True)
         for name, zone, ring, crosses, score, ground in rows:
             shape = _cut(ring) if crosses else {"type": "Polygon", "coordinates": [ring]}
             properties = {"class": name, "score": score, "image": self.name}
-            properties |= zip(GROUND_FIELDS, ground, strict=False)
+            known = (None if math.isnan(value) else value for value in ground)
+            properties |= zip(self.ground_fields, known, strict=False)
             properties |= {"zone": zone} if self.regions else {}
             yield {"type": "Feature", "properties": properties, "geometry": shape}
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..files import writing
-from .prediction import GROUND_FIELDS, Prediction
+from .prediction import Prediction
 
 _CORNERS = [f"{axis}{number}" for number in range(1, 5) for axis in "xy"]
-_PLACE = ["longitude", "latitude", *GROUND_FIELDS]
 
 
 def _as_text(text: str) -> str:
@@ -50,16 +49,20 @@ def write_counts(path: Path, rows: list[list[Any]]) -> None:
 
 def write(path: Path, predictions: Sequence[Prediction]) -> None:
     """The columns of the place are there if any scene is georeferenced."""
-    place = _PLACE if any(scene.georeference for scene in predictions) else []
+    placed = any(scene.georeference for scene in predictions)
+    place = ["longitude", "latitude", *predictions[0].ground_fields] if placed else []
     zoned = any(scene.regions for scene in predictions)
     with _writer(path) as table:
         table.writerow(["image", "class", "score", *_CORNERS, *place, *["zone"] * zoned])
         for scene in predictions:
             columns = [scene.scores.round(6), scene.corners.reshape(-1, 8).round(2)]
             if scene.georeference:
-                columns += [((scene.lon_lat.mean(1) + 180) % 360 - 180).round(8), scene.ground]
+                columns += [((scene.lon_lat.mean(1) + 180) % 360 - 180).round(8)]
+                columns += [scene.ground_values]
             blanks = [] if scene.georeference else [""] * len(place)
-            rows = zip(scene.classes, scene.zones, np.column_stack(columns).tolist(), strict=True)
+            values = np.column_stack(columns)
+            cells = np.where(np.isnan(values), "", values.astype(object)).tolist()
+            rows = zip(scene.classes, scene.zones, cells, strict=True)
             table.writerows(
                 [_as_text(scene.name), _as_text(c), *row, *blanks, *[_as_text(zone)] * zoned]
                 for c, zone, row in rows

@@ -134,4 +134,12 @@ def fuse(views: Sequence[Detections], threshold: float) -> Detections:
     found = Detections.of(views)
     kept, boxes, sums = geometry.nms_with_sums(found.boxes, found.scores, threshold, found.classes)
     scores = (sums / len(views)).minimum(found.scores[kept])
-    return Detections(boxes, scores, found.classes[kept]).best_first()
+    fused = Detections(boxes, scores, found.classes[kept])
+    if found.fronts is not None:  # the views vote on these too
+        rows, columns, iou = geometry.sparse_iou(found.boxes[kept], found.boxes)
+        voices = (
+            found.scores[columns] * (iou > 0.5) * (fused.classes[rows] == found.classes[columns])
+        )
+        votes = found.fronts[columns] * voices[:, None]
+        fused = fused._replace(fronts=votes.new_zeros(len(kept), 2).index_add(0, rows, votes))
+    return fused.best_first()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
+import torch
 
 from .detections import Detections
 from .windows import Window
@@ -21,19 +21,17 @@ def packed(sizes: Sequence[tuple[int, int]]) -> tuple[list[Window], tuple[int, i
     for width, height in sizes[1:]:
         places.append(Window(x, y, x + width, y + height))
         y = _rounded_up(y + height + _GAP, _GAP)
-    width, height = (_rounded_up(int(side), _MULTIPLE) for side in np.max(places, 0)[2:])
-    return places, (width, height)
+    width, height = places[:2][-1].x1, torch.sym_max(places[0].y1, places[-1].y1)
+    return places, (_rounded_up(width, _MULTIPLE), _rounded_up(height, _MULTIPLE))
 
 
 def unpacked(found: Detections, place: Window) -> Detections:
     """Those of a sheet's detections that are centred on one image, in that image's pixels."""
-    centres = found.boxes[:, :2] - found.boxes.new_tensor(place[:2])
-    ends = centres.new_tensor(place.size) + _GAP / 2
-    own = ((centres >= -_GAP / 2) & (centres < ends)).all(1).nonzero()[:, 0]
-    found = found.take(own)
-    found.boxes[:, :2] = centres[own]
-    return found
+    x, y, (width, height) = found.boxes[:, 0] - place.x0, found.boxes[:, 1] - place.y0, place.size
+    own = (x.minimum(y) >= -_GAP / 2) & ((x - width).maximum(y - height) < _GAP / 2)
+    boxes = torch.cat([x[:, None], y[:, None], found.boxes[:, 2:]], 1)
+    return found._replace(boxes=boxes).take(own.nonzero()[:, 0])
 
 
 def _rounded_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return (value + multiple - 1) // multiple * multiple

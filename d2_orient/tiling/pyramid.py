@@ -2,15 +2,13 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
 from torch import Tensor
 
 from .resampling import Pixels, shrunk
-
-Array = TypeVar("Array", np.ndarray, Tensor)
 
 # The factors by which an object may lie outside a level's own sizes, and there still be
 REPORTED = 1.3  # reported,
@@ -21,7 +19,7 @@ _BLOCK = 512  # px
 _CACHED_VALUES = 96 << 20  # for each level; that holds two rows of windows of a 20,000 px raster
 
 
-def object_sizes(boxes: Array) -> Array:
+def object_sizes[Array: (np.ndarray, Tensor)](boxes: Array) -> Array:
     """One size for each of ``[N, 5]`` boxes, between its sides but nearer to its length.
 
     A slender object so goes to a finer level than a square one of its length, and keeps its width.
@@ -49,10 +47,14 @@ class Pyramid:
         halvings = np.ceil(np.log2(np.maximum(sizes / self.handover, 1)))
         return halvings.astype(int).clip(max=self.levels - 1)
 
-    def holds(self, level: int | np.ndarray, sizes: np.ndarray, slack: float) -> np.ndarray:
+    def reports(self, level: int, boxes: Tensor) -> Tensor:
+        """Which of the boxes that are found at a level are its own."""
+        return self.holds(level, object_sizes(boxes), REPORTED)
+
+    def holds[Array: (np.ndarray, Tensor)](self, level: Any, sizes: Array, slack: float) -> Array:
         """Which `sizes`, in a level's own px, are that level's, give or take a factor."""
-        large_enough = (level == 0) | (sizes >= self.handover / 2 / slack)
-        return large_enough & ((level == self.levels - 1) | (sizes <= self.handover * slack))
+        least, most = self.handover / 2 / slack, self.handover * slack
+        return (sizes >= least * (level > 0)) & (sizes * (level < self.levels - 1) <= most)
 
 
 class Halved:

@@ -35,23 +35,32 @@ class Resize:
     scale: float = 1.0
     longer_side: int = 0
     resolution: float = 0.0
+    resolution_range: tuple[float, ...] = ()
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Resize":
         """That of a config."""
         keys = cfg.ORIENT.INPUT
-        return cls(keys.SCALE or 1.0, keys.LONGER_SIDE, max(0.0, keys.RESOLUTION))
+        return cls(
+            keys.SCALE or 1.0,
+            keys.LONGER_SIDE,
+            max(0.0, keys.RESOLUTION),
+            tuple(keys.RESOLUTION_RANGE),
+        )
 
     def factors(self, height: int, width: int, pixel_size: PixelSize | None = None) -> np.ndarray:
         """The factors in x and y for a scene of this size. They make its pixels square."""
         factors = np.ones(2)
         if pixel_size:
             # Without a resolution the coarser side stays, as finer pixels would show nothing more.
-            target = self.resolution if self.resolution and not self.longer_side else None
+            finest, coarsest = self.resolution_range or (0, 0)
+            within = min(max(*pixel_size, finest), coarsest)
+            target = 0 if self.longer_side else self.resolution or within
             ratios = np.array(pixel_size) / (target or max(pixel_size))
             if not 1 / _MOST_SHRUNK < ratios.min() <= ratios.max() < _MOST_ENLARGED:
                 wanted = f"the model's {target:.3g} m" if target else "square"
-                advice = ", or set ORIENT.INPUT.RESOLUTION -1 to keep their size" * bool(target)
+                setting = "RESOLUTION -1" if self.resolution else 'RESOLUTION_RANGE "()"'
+                advice = f", or set ORIENT.INPUT.{setting} to keep their size" * bool(target)
                 raise DataError(
                     f"pixels of {pixel_size[0]:.3g} by {pixel_size[1]:.3g} m are too far from "
                     f"{wanted} to resample. Check the raster's georeferencing{advice}"

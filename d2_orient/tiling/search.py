@@ -19,7 +19,7 @@ from .area import Area, Within
 from .detections import Detections
 from .merging import Ranked, fuse, merge, stitch
 from .packing import packed, unpacked
-from .pyramid import REPORTED, Halved, Pyramid, object_sizes
+from .pyramid import Halved, Pyramid
 from .resampling import Pixels, PixelSize, Resize, coarsest, warp
 from .symmetries import Symmetry
 from .windows import Window, cover, window_and_overlap
@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 Detect = Callable[[Sequence[np.ndarray]], list[Detections]]  # for windows of one size
 Progress = Callable[[float], None]  # told each share of the scene that gets done
 
-_LARGEST_PACKED = 640**2  # px; a call of the network costs as much as a sixth of these
 _AROUND_AN_AREA = 256  # px that are read too, for the objects on its edge
 _FEW_JOBS = 2  # these are not worth a thread that reads ahead
 _FLOATS = functools.partial(np.asarray, dtype=np.float32)
@@ -142,24 +141,36 @@ class Search:
     def selected(self, found: Detections) -> Detections:
         """What NMS and any caps leave of one window's candidates."""
         found = found.take(found.boxes[:, 3] > 0)
-        if 0 < self.candidates < len(found.scores):
-            self._warn_of_cap("ORIENT.TEST.CANDIDATES")
-            found = found.take(found.scores.topk(self.candidates).indices)
+        if self.candidates:
+            found = self._capped(found.best_first(), self.candidates, "ORIENT.TEST.CANDIDATES")
         arguments = found.boxes, found.scores, self.nms_threshold, found.classes
         if self.voting:
             kept, boxes = geometry.nms_with_voting(*arguments)
             found = found.take(kept)._replace(boxes=boxes)
         else:
             found = found.take(geometry.nms(*arguments))
-        if 0 < self.detections_per_window < len(found.scores):
-            self._warn_of_cap("ORIENT.TEST.DETECTIONS_PER_WINDOW")
-            found = found.take(slice(self.detections_per_window))
-        return found
+        return self._capped(found, self.detections_per_window, "ORIENT.TEST.DETECTIONS_PER_WINDOW")
 
-    def _warn_of_cap(self, key: str) -> None:
-        if key not in self._warned:
+    def merged(self, parts: Sequence[Ranked]) -> Detections:
+        """One view's detections, from those of each scale and level."""
+        return merge(parts, self.nms_threshold, self.voting and self.pyramid.levels > 1)
+
+    def limited(self, found: Detections) -> Detections:
+        """What Detectron2's own keys leave of a scene's detections."""
+        found = found.take(found.scores >= self.least_score) if self.least_score else found
+        return self._capped(found, self.detections_per_image, "TEST.DETECTIONS_PER_IMAGE")
+
+    def _capped(self, found: Detections, cap: int, key: str) -> Detections:
+        if cap <= 0:
+            return found
+        if (
+            not torch.compiler.is_compiling()
+            and cap < len(found.scores)
+            and key not in self._warned
+        ):
             self._warned.add(key)
             logger.warning("%s cut off the lowest-scoring boxes.", key)
+        return found.take(torch.arange(found.scores.shape[0]) < cap)
 
     def passes(self, height: int, width: int, pixel_size: PixelSize | None = None) -> list[Pass]:
         """One for each zoom, scale and level."""
@@ -228,11 +239,7 @@ class Search:
             small = []
             for sweep in sweeps[start : start + levels]:
                 windows = sweep.plan.windows
-                if (
-                    levels > 1
-                    and windows[-1].x1 * windows[-1].y1 <= _LARGEST_PACKED
-                    and not windows[1:]
-                ):
+                if sweep.plan.level and max(windows[-1]) <= (self.window + 1) // 2:
                     small.append(sweep)
                 else:
                     jobs += [
@@ -274,23 +281,14 @@ class Search:
             plan, last = sweep.plan, sweep.plan.windows[-1]
             whole, rank = stitch(sweep.found[symmetry], last.y1, last.x1, self.overlap)
             if several:
-                sizes = object_sizes(whole.boxes.numpy())
-                own = torch.from_numpy(self.pyramid.holds(plan.level, sizes, REPORTED))
+                own = self.pyramid.reports(plan.level, whole.boxes)
                 whole, rank = whole.take(own), rank[own]
             views[plan.zoom, symmetry].append((whole.scaled(1 / plan.scale), rank))
         one_window = sum(len(sweep.plan.windows) for sweep in sweeps) == len(self.zooms)
-        merged = [
-            parts[0][0] if one_window else merge(parts, self.nms_threshold, self.voting and several)
-            for parts in views.values()
-        ]
+        merged = [parts[0][0] if one_window else self.merged(parts) for parts in views.values()]
         stretch = np.divide(*sweeps[0].plan.factors)
         result = merged[0] if len(merged) == 1 else fuse(merged, self.nms_threshold)
-        if self.least_score:
-            result = result.take(result.scores >= self.least_score)
-        if 0 < self.detections_per_image < len(result.scores):
-            self._warn_of_cap("TEST.DETECTIONS_PER_IMAGE")
-            result = result.take(slice(self.detections_per_image))
-        return result, 1.0 if math.isclose(stretch, 1) else float(stretch)
+        return self.limited(result), 1.0 if math.isclose(stretch, 1) else float(stretch)
 
 
 def _bounds_in_scene(piece: _Piece) -> np.ndarray:

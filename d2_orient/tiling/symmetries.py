@@ -31,4 +31,8 @@ class Symmetry(NamedTuple):
         if self.mirrored:
             x, angle = width - x, -angle
         boxes[:, 0], boxes[:, 1], boxes[:, 4] = x, y, angle
-        return found._replace(boxes=geometry.canonical(boxes))
+        fronts = found.fronts
+        if fronts is not None:
+            back = np.linalg.matrix_power([[0, 1], [-1, 0]], self.turns)
+            fronts = fronts @ fronts.new_tensor(back * (-1 if self.mirrored else 1, 1))
+        return found._replace(boxes=geometry.canonical(boxes), fronts=fronts)

@@ -12,9 +12,11 @@ from detectron2.structures import Instances
 from .. import checkpoint, geometry
 from ..config import describe
 from ..data.formats.folders import Folder
+from ..data.generated import generate_scene
 from ..data.rasters import Bands, open_raster
 from ..deploy import LoadedModel, load_export, load_model
 from ..deploy.int8 import quantised
+from ..deploy.standalone import write_standalone
 from ..deploy.tracing import write_onnx
 from ..errors import DataError, OrientError
 from ..files import is_own_output, prepare, writing
@@ -27,14 +29,22 @@ _LEAST_OBJECTS, _LEAST_AGREEMENT = 10, 0.9
 _ON_THE_CPU = "MODEL.DEVICE", "cpu", "ORIENT.PRECISION", "float32"
 
 
-def export(model: Path, output: Path, int8: Path | None = None, config: str | None = None) -> None:
+def export(
+    model: Path,
+    output: Path,
+    int8: Path | None = None,
+    config: str | None = None,
+    standalone: bool = False,
+) -> None:
     """Write `output`, if it agrees with PyTorch on an image that it was not traced on.
 
     `int8` is a folder of typical images, with which to quantise it. `config` is for a checkpoint
-    that does not describe its model.
+    that does not describe its model. A `standalone` graph gives the final boxes of one image.
     """
     if output.suffix.lower() != ".onnx" or model.suffix.lower() == ".onnx":
         raise OrientError("export takes a checkpoint, and an --output that ends in .onnx")
+    if int8 and standalone:
+        raise OrientError("a standalone export is in float32: leave out --int8 or --standalone")
     prepare(output)
     loaded = load_model(model, _ON_THE_CPU, config=config)
     description = describe(loaded.cfg) | {
@@ -42,6 +52,13 @@ def export(model: Path, output: Path, int8: Path | None = None, config: str | No
         "score_threshold": loaded.threshold,
         "class_thresholds": loaded.class_thresholds,
     }
+    if standalone:
+        with writing(output) as partial:
+            counts = write_standalone(partial, loaded.detector, description, _trial_image(loaded))
+        logger.info(
+            "Wrote %s. On a generated image it gives %d of PyTorch's %d boxes.", output, *counts
+        )
+        return
     windows = _sample_windows(int8, loaded) if int8 else []
     expected = _detections(loaded, windows[::3])
     count = sum(int((found.scores >= loaded.threshold).sum()) for found in expected)
@@ -59,6 +76,13 @@ def export(model: Path, output: Path, int8: Path | None = None, config: str | No
             if share < _LEAST_AGREEMENT:
                 raise OrientError(f"{verdict} That is too few to save it: export without --int8")
     logger.info("Wrote %s. %s", output, verdict)
+
+
+def _trial_image(model: LoadedModel) -> np.ndarray:
+    """A generated scene, in the model's bands and values."""
+    bands, (scene, _) = Bands.from_config(model.cfg), generate_scene(np.random.default_rng(0), 500)
+    shares = scene[:411, :, np.arange(len(bands.mean)) % 3] / 255
+    return np.interp(shares, (0, 1), bands.range).round(6).astype(bands.dtype or "uint8")
 
 
 def _sample_windows(folder: Path, model: LoadedModel) -> list[np.ndarray]:

@@ -27,8 +27,6 @@ from ..outputs.prediction import not_on_a_map
 from ..system.prefetch import prefetch
 from .inputs import Inputs, Source, sources_in_order
 
-_ONE_OBJECT = 0.7  # IoU from which boxes of two classes are on one object
-
 
 class Outcome(NamedTuple):
     """What the search of one image gave."""
@@ -94,7 +92,10 @@ class Predictor:
         thresholds = Thresholds(self.score_threshold, self.class_thresholds)
         found = scene.found.take(thresholds.passed(scene.found))
         if len(set(found.classes.tolist())) > 1:
-            found = _under_one_class(found)
+            boxes = geometry.polygons_to_boxes(torch.from_numpy(found.quads))
+            found = found.take(
+                geometry.under_one_class(boxes, torch.from_numpy(found.classes)).numpy()
+            )
         return self.of_chosen_classes(replace(scene, found=found))
 
     def of_chosen_classes(self, scene: Prediction) -> Prediction:
@@ -145,19 +146,10 @@ class Predictor:
             (path, name, held), place = source, raster.georeference
             if self.aoi and place:
                 result = result.take(self.aoi.locate(result.quads.mean(1), place) >= 0)
-            scene = Prediction(path, name, result, self.class_names, place, held, self.zones)
+            names, headed = self.class_names, self.model.headed
+            scene = Prediction(path, name, result, names, place, held, self.zones, headed)
             yield Outcome(scene, known)
 
     def _view(self, raster: Raster) -> View:
         area = raster.covered if isinstance(raster, Mosaic) else None
         return replace(self.bands.view(raster), area=self.aoi.area_in(raster) if self.aoi else area)
-
-
-def _under_one_class(found: PolygonDetections) -> PolygonDetections:
-    """Less each box that nearly coincides with a better one of another class."""
-    boxes = geometry.polygons_to_boxes(torch.from_numpy(found.quads))
-    first, second, ious = (part.numpy() for part in geometry.sparse_iou(boxes, boxes))
-    rivals = (
-        (ious > _ONE_OBJECT) & (first < second) & (found.classes[first] != found.classes[second])
-    )
-    return found.take(np.delete(np.arange(len(boxes)), second[rivals]))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.data import build_detection_train_loader
+from detectron2.structures import Instances, RotatedBoxes
 from helpers import write_image
 from oracles import corners
 
@@ -11,6 +12,7 @@ import d2_orient
 from d2_orient import RotatedDatasetMapper, geometry
 from d2_orient.data.augmentation import Augmentation, Warp
 from d2_orient.data.loaders import TrainingWindows
+from d2_orient.data.parcels import Parcel
 from d2_orient.data.rasters import decoded
 from d2_orient.data.records import Scene
 from d2_orient.tiling import Pyramid, Resize
@@ -159,3 +161,16 @@ def test_with_detectron2s_own_loader(generated):
     batch = next(iter(build_detection_train_loader(cfg, mapper=RotatedDatasetMapper(cfg, True))))
     assert [window["image"].shape for window in batch] == [(3, 192, 192)] * 8
     assert sum(len(window["instances"]) for window in batch) > 8
+
+
+def test_a_parcel_keeps_values_and_layouts_in_one_block():
+    image, boxes = torch.randint(256, (5, 7, 3), dtype=torch.uint8), torch.rand(3, 5)
+    labels = Instances((5, 7), gt_boxes=RotatedBoxes(boxes), gt_classes=torch.arange(6)[::2])
+    batch = [{"image": image.permute(2, 0, 1), "instances": labels, "none": boxes[:0], "height": 5}]
+    (opened,) = (parcel := Parcel.of(batch)).opened()
+    assert torch.equal(opened["image"], batch[0]["image"])
+    assert opened["image"].permute(1, 2, 0).is_contiguous()
+    assert torch.equal(opened["instances"].gt_boxes.tensor, boxes)
+    assert opened["instances"].gt_classes.tolist() == [0, 2, 4]
+    assert (opened["none"].shape, opened["height"]) == ((0, 5), 5)
+    assert opened["image"].untyped_storage().data_ptr() == parcel.block.data_ptr()

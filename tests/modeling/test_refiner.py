@@ -11,7 +11,7 @@ def test_samples_are_those_of_grid_sample():
     maps = features[images].permute(0, 3, 1, 2)
     expected = functional.grid_sample(maps, grid, padding_mode="border", align_corners=True)
     found = refiner._sampled(features, images, cells)
-    torch.testing.assert_close(found, expected[:, :, 0].mT.flatten(1))
+    torch.testing.assert_close(found, expected[:, :, 0].mT)
 
 
 def test_a_correction_is_in_the_frame_of_its_box():
@@ -20,6 +20,6 @@ def test_a_correction_is_in_the_frame_of_its_box():
         model.output.weight.zero_()
         model.output.bias[1] = 0.5  # forwards, by a tenth of the length
         boxes = torch.tensor([[50.0, 50, 40, 10, 0], [50, 50, 40, 10, 90]])
-        _, moved = model(torch.randn(1, 12, 12, refiner.FEATURES), 8, torch.zeros(2).long(), boxes)
+        _, moved = model(torch.randn(2, len(model.taps), refiner.FEATURES), boxes)
     expected = torch.tensor([[54.0, 50, 40, 10, 0], [50, 46, 40, 10, 90]])
     torch.testing.assert_close(moved, expected)

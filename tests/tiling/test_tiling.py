@@ -118,3 +118,10 @@ def test_shrinking_averages_any_number_of_bands():
     pixels = np.random.default_rng(0).random((40, 60, 5), np.float32)
     expected = pixels.reshape(10, 4, 15, 4, 5).mean((1, 3))
     np.testing.assert_allclose(warp(pixels, np.eye(2) / 4, np.zeros(2), (15, 10)), expected, 1e-5)
+
+
+@pytest.mark.parametrize(("metres", "factor"), [(0.05, 1 / 3), (0.15, 1), (0.6, 1), (3, 3)])
+def test_only_pixels_outside_a_models_range_are_resampled(metres, factor):
+    resize = Resize(resolution_range=(0.15, 1.0))
+    assert resize.factors(10, 10, (metres, metres)) == pytest.approx([factor, factor])
+    assert resize.factors(10, 10).tolist() == [1, 1]

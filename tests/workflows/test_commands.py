@@ -47,6 +47,7 @@ def tiny(tmp_path_factory):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_trains_scores_and_predicts(name, tiny, tmp_path, device):
     small = ["ORIENT.INPUT.LONGER_SIDE", 96, "MODEL.DEVICE", device]
+    small += ["ORIENT.WINDOW.SIZE", 128, "ORIENT.WINDOW.OVERLAP", 32]
     run("--data", tiny, *QUICK, *small, "SOLVER.MAX_ITER", 2, "OUTPUT_DIR", tmp_path, config=name)
     assert scores(tmp_path, "tiny_val")["images"] == 1
     cfg = d2_orient.load_config(

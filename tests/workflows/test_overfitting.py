@@ -22,24 +22,9 @@ def test_overfitting(name, real_data, tmp_path):
         write_text(tmp_path / f"few/ImageSets/{split}.txt", "\n".join(IMAGES))
     plain = {"CROP": 160, "FLIP": False, "ROTATE": 0, "JITTER": (1, 1), "ON_OBJECT": 0.75}
     opts = [item for key, value in plain.items() for item in (f"ORIENT.AUGMENT.{key}", value)]
-    opts += [
-        "ORIENT.SOLVER.OPTIMIZER",
-        "muon",
-        "ORIENT.SOLVER.DECAY",
-        "cosine",
-        "SOLVER.BASE_LR",
-        0.004,
-    ]
-    opts += [
-        "ORIENT.SOLVER.WARMUP",
-        0.05,
-        "SOLVER.IMS_PER_BATCH",
-        4,
-        "SOLVER.MAX_ITER",
-        400,
-        "SEED",
-        0,
-    ]
+    opts += ["ORIENT.SOLVER.OPTIMIZER", "muon", "ORIENT.SOLVER.DECAY", "cosine"]
+    opts += ["SOLVER.BASE_LR", 0.005, "ORIENT.SOLVER.WARMUP", 0.05]
+    opts += ["SOLVER.IMS_PER_BATCH", 4, "SOLVER.MAX_ITER", 280, "SEED", 0]
     opts += ["ORIENT.BACKBONE.STRIDES", (8, 16)] if "soba" in name else []
     # GroupNorm takes its statistics from the whole window, so test with windows like the crops.
     opts += ["ORIENT.WINDOW.SIZE", 160, "ORIENT.WINDOW.OVERLAP", 120]

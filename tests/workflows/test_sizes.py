@@ -46,7 +46,7 @@ def test_one_model_finds_both(model, tmp_path, way):
     if way == "DefaultPredictor":
         cfg = d2_orient.load_config("surround_nano", model)
         found = DefaultPredictor(cfg)(pixels)["instances"].to("cpu")
-        found = found[found.scores > 0.3]
+        found = found[found.scores >= cfg.ORIENT.TEST.BEST_THRESHOLD]
         boxes, names = found.pred_boxes.tensor, [cfg.ORIENT.CLASSES[i] for i in found.pred_classes]
     else:
         if way == "export":

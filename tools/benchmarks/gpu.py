@@ -82,12 +82,12 @@ def checks(config: str) -> Rows:
     """Each check and its result. In predicting, the weights are random and no box reaches NMS."""
     dtype = hardware.network_dtype(torch.device("cuda"), "auto")
     yield "GPU", f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {dtype}"
-    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--numprocesses", "6"]
     tests = subprocess.run(pytest, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     print(tests.stdout if tests.returncode else "", file=sys.stderr)
     yield "The GPU tests", tests.stdout.splitlines()[-1]
     for precision in "auto", "float32":
-        single, listed, eager = images_a_second(config, precision, 30)
+        single, listed, eager = images_a_second(config, precision, 15)
         rates = f"{listed:.0f} in a list, {single:.0f} one by one, {eager:.0f} unfused"
         yield f"Images of 800 px a second, precision {precision}", rates
     yield from training(config)
@@ -100,7 +100,10 @@ def main() -> None:
     config = parser.parse_args().config_file
     if not torch.cuda.is_available():
         raise SystemExit("PyTorch sees no GPU")
-    rows = [f"| {check} | {result} |" for check, result in checks(config)]
+    rows = []
+    for check, result in checks(config):
+        rows.append(f"| {check} | {result} |")
+        print(rows[-1], file=sys.stderr)
     print(f"\n| `{config}` | |", "|---|---|", *rows, sep="\n")
 
 

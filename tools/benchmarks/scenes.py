@@ -15,7 +15,7 @@ from timing import milliseconds, run_command
 
 import d2_orient
 from d2_orient.data.generated import generate_mosaic, write_geotiff
-from d2_orient.modeling import OrientedDetector
+from d2_orient.modeling.runners import TorchRunner
 from d2_orient.tiling import Detections, cover
 from d2_orient.tiling.merging import merge, stitch
 
@@ -36,14 +36,14 @@ def write_scene(path: Path, side: int) -> Path:
 
 def network_share(model: Path, scene: Path, output: Path) -> tuple[int, float, float]:
     """The objects found, the seconds of the Python call, and those of them spent in the network."""
-    spent, infer = [], OrientedDetector._infer
+    spent, infer = [], TorchRunner.__call__
 
     def timed(*arguments: Any) -> Any:
         start, outputs = time.perf_counter(), infer(*arguments)
         spent.append(time.perf_counter() - start)
         return outputs
 
-    with mock.patch.object(OrientedDetector, "_infer", timed):
+    with mock.patch.object(TorchRunner, "__call__", timed):
         start, (found,) = time.perf_counter(), d2_orient.predict(model, scene, output)
     return len(found), time.perf_counter() - start, sum(spent)
 

@@ -14,6 +14,7 @@ import torch
 from ... import geometry
 from ...errors import DataError, ImageError
 from ..classes import class_key, distinct
+from ..fronts import classes_in_dota_order
 from ..rasters import Raster, open_raster
 from ..rasters.picture import turned_upright
 from ..records import IGNORED, Dataset, Problem, Scene
@@ -53,6 +54,11 @@ def assemble(
         except DataError as error:
             dataset.errors.append(str(error))
     _fill_in(list(drafts.values()), dataset.problems)
+    if listing.may_be_in_dota_order:
+        scenes = [draft.scene for draft in drafts.values()]
+        headed = classes_in_dota_order(scenes, dataset.classes)
+        for scene in scenes:
+            scene.headed = headed
     for name, split in splits.items():
         dataset.splits[name] = [drafts[id(entry)].scene for entry in split if id(entry) in drafts]
         _name_apart(dataset.splits[name])
@@ -126,6 +132,7 @@ class _Draft:
             doubtful=entry.area.of(~entry.area.cells)
             if entry.area and entry.area_is_inferred
             else None,
+            headed=tuple(range(len(dataset.classes))) if entry.label_file.headed else (),
         )
 
     def _fit(

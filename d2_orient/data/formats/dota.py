@@ -75,7 +75,7 @@ def recognises(folder: Folder) -> bool:
 
 def read(folder: Folder, options: Options) -> Listing:
     """Read one version of the labels: that of `options`, or else the oldest that is there."""
-    listing, version = Listing(), options.version
+    listing, version = Listing(may_be_in_dota_order=True), options.version
     sources = label_files(folder, DOTA_ROWS, listing, lambda f: bool(_label_folder(folder, f[0])))
     sources, newest = _one_version(folder, sources, version, listing)
     if version and not sources:

@@ -9,7 +9,15 @@ from ...errors import DataError
 from .folders import Folder, Mark, find_folder
 from .listing import Label, LabelFile, Listing, Options
 from .pairing import label_files, paired
-from .parsing import child_numbers, child_text, child_texts, difficulty, read_xml, stated_size
+from .parsing import (
+    child_numbers,
+    child_text,
+    child_texts,
+    difficulty,
+    is_number,
+    read_xml,
+    stated_size,
+)
 from .splitting import split_by_lists
 
 NAME = "HRSC2016"
@@ -75,6 +83,7 @@ def _class_names(folder: Folder, level: int) -> dict[str, str]:
 def parse(path: Path, names: Mapping[str, str] | None = None) -> LabelFile:
     """The ships in one label file."""
     root, labels = read_xml(path, "hrsc_image"), []
+    bows = []
     for ship in root.iter("hrsc_object"):
         *box, clockwise_radians = child_numbers(ship, _BOX_TAGS, path)
         texts, line = child_texts(ship), ship.sourceline
@@ -83,4 +92,22 @@ def parse(path: Path, names: Mapping[str, str] | None = None) -> LabelFile:
             raise DataError(f"{path}:{line}: this ship's <Class_ID> is not in {_TREE}")
         flag = difficulty(texts.get("difficult"), path, line)
         labels.append(Label([*box, -math.degrees(clockwise_radians)], name, flag, line))
-    return LabelFile(labels, stated_size(*map(root.findtext, ("img_sizewidth", "img_sizeheight"))))
+        bow = [texts.get(tag, "") for tag in ("header_x", "header_y")]
+        bows.append(list(map(float, bow)) if all(map(is_number, bow)) else [math.nan] * 2)
+    size = stated_size(*map(root.findtext, ("img_sizewidth", "img_sizeheight")))
+    turned = list(map(_bow_first, labels, bows))
+    if labels and all(turned):
+        return LabelFile(list(filter(None, turned)), size, headed=True)
+    return LabelFile(labels, size)
+
+
+def _bow_first(label: Label, bow: list[float]) -> Label | None:
+    """The same box, spelled so that its first edge is the end at which this point lies, if any."""
+    x, y, length, width, degrees = label.outline
+    if length < width:
+        length, width, degrees = width, length, degrees + 90
+    cos, sin, dx, dy = *(f(math.radians(degrees)) for f in (math.cos, math.sin)), *bow
+    along, across = (dx - x) * cos - (dy - y) * sin, (dx - x) * sin + (dy - y) * cos
+    if not (length / 4 < abs(along) < length and abs(across) < width + length / 8):
+        return None
+    return label._replace(outline=[x, y, width, length, degrees - math.copysign(90, along)])

@@ -38,6 +38,7 @@ class LabelFile(NamedTuple):
     size: tuple[float, float] | None = None  # the (width, height) that the labelling tool saw
     in_shares: bool = False  # coordinates run from 0 to 1
     ignores_exif: bool = False  # the tool is known to show the pixels as they are stored
+    headed: bool = False  # each outline starts with its object's front edge
 
 
 class Entry(NamedTuple):
@@ -64,6 +65,7 @@ class Listing:
     # The files that were read or refused, if they are not the source of an entry.
     consulted: set[Path] = field(default_factory=set)
     missing_means_empty: bool = False  # whether an image without a label file is background
+    may_be_in_dota_order: bool = False  # with corners that start at the front of some classes
 
     @property
     def entries(self) -> list[Entry]:

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from lxml import etree
 
 from ...errors import DataError
 
-Element: TypeAlias = etree._Element
+type Element = etree._Element
 
 LARGEST = 1e7  # px; no image comes near it
 

@@ -36,6 +36,8 @@ class Rectangles:
         self.points = points.detach()
 
     def __getitem__(self, index: Any) -> Tensor:
+        if torch.compiler.is_compiling():
+            return geometry.polygons_to_boxes(self.points[index])
         sets = self.points.flatten(0, 1)
         numbers = torch.arange(len(sets), device=sets.device).view(self.points.shape[:2])
         wanted, copies = numbers[index].unique(return_inverse=True)  # in a crowd, cells repeat

@@ -52,9 +52,9 @@ def fit_rectangles(shapes: Tensor) -> Tensor:
     """``Tensor[N, 4, 2]`` parallelograms -> boxes with the same centre, longer edge and area."""
     first, second = shapes[:, 1] - shapes[:, 0], shapes[:, 2] - shapes[:, 1]
     (x1, y1), (x2, y2) = first.T.contiguous(), second.T.contiguous()
-    longer = x1.hypot(y1) >= x2.hypot(y2)
-    x, y = x1.where(longer, x2), y1.where(longer, y2)
-    length = x.hypot(y)
+    squares = x1 * x1 + y1 * y1, x2 * x2 + y2 * y2
+    longer = squares[0] >= squares[1]
+    x, y, length = x1.where(longer, x2), y1.where(longer, y2), torch.maximum(*squares).sqrt()
     breadth = (x1 * y2 - y1 * x2).abs() / length.clamp(min=1e-12)
     centres, angle = (shapes[:, 0] + shapes[:, 2]) / 2, torch.rad2deg(torch.atan2(-y, x))
     return geometry.canonical(torch.column_stack([centres, length, breadth, angle]))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone
@@ -36,6 +37,7 @@ class SurroundNet(OrientedDetector):
         """`parts` are the arguments of `OrientedDetector`."""
         super().__init__(**parts)
         self.refiner = refiner
+        self.headed = refiner.headed if refiner else ()
         bias = [-torch.inf if name in masked_branches else 0.0 for name in coder.BRANCHES]
         self.register_buffer("branch_bias", torch.tensor(bias), persistent=False)
 
@@ -45,9 +47,10 @@ class SurroundNet(OrientedDetector):
         keys = cfg.ORIENT
         head = HEAD_REGISTRY.get(keys.HEAD.NAME) if keys.HEAD.NAME in HEAD_REGISTRY else None
         refines = keys.HEAD.REFINE and getattr(head, "can_refine", False)
+        headed = [i for i, name in enumerate(keys.CLASSES) if name in keys.HEADING_CLASSES]
         return super().settings(cfg) | {
             "masked_branches": keys.TEST.MASKED_BRANCHES,
-            "refiner": BoxRefiner(len(keys.CLASSES)) if refines else None,
+            "refiner": BoxRefiner(len(keys.CLASSES), headed) if refines else None,
         }
 
     @classmethod
@@ -103,14 +106,18 @@ class SurroundNet(OrientedDetector):
 
     def decode(self, outputs: SurroundOutputs, image: int, height: int, width: int) -> Detections:
         """The best branch of each cell and class that scores above the threshold."""
-        rows, columns = -(-height // outputs.stride), -(-width // outputs.stride)
-        heat = outputs.heat[image, :rows, :columns]
-        floor = torch.tensor(self.search.score_threshold).logit().item()
+        heat, floor = outputs.heat[image], _logit(self.search.score_threshold)
         y, x = (heat.amax(2) > floor).nonzero().unbind(1)  # most cells end here
+        on_image = (y * outputs.stride < height) & (x * outputs.stride < width)
         logits, branches = (heat[y, x].unflatten(1, (-1, 4)) + self.branch_bias).max(2)
-        cell, classes = (logits > floor).nonzero().unbind(1)
+        cell, classes = ((logits > floor) & on_image[:, None]).nonzero().unbind(1)
         boxes = _boxes(outputs, image, torch.stack([x, y], 1)[cell], branches[cell, classes])
         return Detections(boxes, logits[cell, classes].sigmoid(), classes)
+
+
+def _logit(score: float) -> float:
+    with np.errstate(divide="ignore"):
+        return float(np.log(score) - np.log1p(-score))
 
 
 def _boxes(

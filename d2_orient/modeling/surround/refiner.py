@@ -3,6 +3,8 @@
 A cell of the dense head sees little of the ends of a long object. The samples reach all of it.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,6 +14,7 @@ from ...tiling import Detections
 from ..focal import quality_focal_terms
 from ..layers import OutputConv
 from ..targets import Targets, mean_over_devices
+from .heading import HeadingHead
 
 FEATURES = 32  # channels of the map that is sampled
 
@@ -29,7 +32,8 @@ class BoxRefiner(nn.Module):
 
     taps: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, headed: Sequence[int] = ()) -> None:
+        """For the classes in `headed`, it also finds the front."""
         super().__init__()
         self.register_buffer("taps", torch.cartesian_prod(_ALONG, _ACROSS), persistent=False)
         self.of_samples = nn.Conv2d(len(self.taps) * FEATURES, _HIDDEN, 1)  # Muon trains kernels
@@ -37,20 +41,25 @@ class BoxRefiner(nn.Module):
         self.norm = nn.LayerNorm(_HIDDEN)
         self.hidden = nn.Conv2d(_HIDDEN, _HIDDEN, 1)
         self.output = OutputConv(_HIDDEN, [_PRIOR_LOGIT] * classes + [0.0] * 5, per_class=1)
+        self.headed = tuple(headed)
+        flags = [index in headed for index in range(classes)]
+        self.heading = HeadingHead(len(self.taps) * FEATURES, flags) if headed else None
 
-    def forward(
-        self, features: Tensor, stride: int, images: Tensor, boxes: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """``Tensor[N, classes]`` logits and better boxes for the ``Tensor[N, 5]`` `boxes`.
+    def samples(self, features: Tensor, stride: int, images: Tensor, boxes: Tensor) -> Tensor:
+        """``Tensor[N, P, FEATURES]`` for the ``Tensor[N, 5]`` `boxes`.
 
         `features` are ``Tensor[B, H, W, FEATURES]``, and `images` says where in them each box is.
         """
+        with torch.autocast(boxes.device.type, enabled=False):
+            points = geometry.out_of_frame(self.taps * boxes[:, None, 2:4], boxes)
+            return _sampled(features.float(), images, points / stride - 0.5)
+
+    def forward(self, samples: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """``Tensor[N, classes]`` logits, and better boxes."""
         sides = boxes[:, 2:4]
         with torch.autocast(boxes.device.type, enabled=False):
-            points = geometry.out_of_frame(self.taps * sides[:, None], boxes)
-            samples = _sampled(features.float(), images, points / stride - 0.5)
             of_sides = self.of_sides(sides.clamp(min=1).log() - _USUAL_LOG_SIDE)
-        x = self.norm(_linear(self.of_samples, samples).float() + of_sides).relu()
+        x = self.norm(_linear(self.of_samples, samples.flatten(1)).float() + of_sides).relu()
         x = x + _linear(self.hidden, x).relu()
         with torch.autocast(boxes.device.type, enabled=False):
             outputs = _linear(self.output, x)
@@ -63,9 +72,12 @@ class BoxRefiner(nn.Module):
     def refined(self, features: Tensor, stride: int, image: int, found: Detections) -> Detections:
         """One image's detections, with the geometric mean of their two scores."""
         found = found.to(features.device)
-        logits, boxes = self(features, stride, torch.full_like(found.classes, image), found.boxes)
+        samples = self.samples(features, stride, torch.full_like(found.classes, image), found.boxes)
+        logits, boxes = self(samples, found.boxes)
         scores = logits.gather(1, found.classes[:, None])[:, 0].sigmoid()
-        return Detections(geometry.canonical(boxes), (scores * found.scores).sqrt(), found.classes)
+        fronts = self.heading.fronts(samples, found.boxes, found.classes) if self.heading else None
+        scores = (scores * found.scores).sqrt()
+        return Detections(geometry.canonical(boxes), scores, found.classes, fronts)
 
     def losses(
         self,
@@ -83,7 +95,8 @@ class BoxRefiner(nn.Module):
         boxes = boxes.clone()
         boxes[:, 2:4].clamp_(min=2)
         boxes[:, 4] += 180 * torch.randint(2, images.shape, device=boxes.device)  # either end first
-        logits, refined = self(features, stride, images, boxes)
+        samples = self.samples(features, stride, images, boxes)
+        logits, refined = self(samples, boxes)
         logits = targets.taught(logits, images, boxes[:, :2])
         rows, columns, ious = geometry.sparse_iou(refined.detach(), targets.boxes)
         ious = ious.to(logits) * (images[rows] == targets.images[columns])
@@ -93,12 +106,14 @@ class BoxRefiner(nn.Module):
         outlines = geometry.boxes_to_polygons(refined[: len(objects)])
         misfit = 1 - geometry.polygon_box_iou(outlines, targets.boxes[objects])
         count = mean_over_devices(len(objects), boxes.device).clamp(min=1)
-        return {
-            "loss_refined_score": _SCORE_WEIGHT
-            * quality_focal_terms(logits, quality).sum()
-            / count,
-            "loss_refined_iou": _IOU_WEIGHT * misfit.sum() / count,
+        sums = {
+            "loss_refined_score": _SCORE_WEIGHT * quality_focal_terms(logits, quality).sum(),
+            "loss_refined_iou": _IOU_WEIGHT * misfit.sum(),
         }
+        if self.heading and targets.fronts is not None:
+            own, fronts = slice(len(objects)), targets.fronts[objects]
+            sums["loss_heading"] = self.heading.loss(samples[own], boxes[own], fronts)
+        return {name: total / count for name, total in sums.items()}
 
 
 def _linear(layer: nn.Conv2d, rows: Tensor) -> Tensor:
@@ -106,7 +121,7 @@ def _linear(layer: nn.Conv2d, rows: Tensor) -> Tensor:
 
 
 def _sampled(features: Tensor, images: Tensor, cells: Tensor) -> Tensor:
-    """``Tensor[N, P * channels]``: bilinear samples at ``[N, P, 2]`` places, held to the map.
+    """``Tensor[N, P, channels]``: bilinear samples at ``[N, P, 2]`` places, held to the map.
 
     On a CPU this is several times as fast as ``grid_sample``, which goes channel by channel.
     """
@@ -119,10 +134,13 @@ def _sampled(features: Tensor, images: Tensor, cells: Tensor) -> Tensor:
     right, down = (x > 0).long(), (y > 0) * width
     indices = torch.stack([first, first + right, first + down, first + down + right], 2)
     weights = torch.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], 2)
+    if torch.compiler.is_compiling():  # an export would loop over the bags
+        corners = functional.embedding(indices, features.reshape(-1, channels))
+        return (weights[:, :, None] @ corners)[:, :, 0]
     samples = functional.embedding_bag(
         indices.view(-1, 4),
         features.reshape(-1, channels),
         mode="sum",
         per_sample_weights=weights.view(-1, 4),
     )
-    return samples.view(len(cells), cells.shape[1] * channels)
+    return samples.view(*cells.shape[:2], channels)
