@@ -14,7 +14,11 @@ from d2_orient.config import load_config
 from d2_orient.data.generated import generate_scene, write_geotiff
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("[a-z]*/README.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 def blocks(language):

@@ -58,31 +58,13 @@ def read_export(path: Path) -> tuple[Any, dict[str, Any]]:
     return model, checkpoint.migrated(contents)
 
 
-def _without_centring(model: Any) -> tuple[bytes, np.ndarray]:
-    """The graph less its first subtraction, and what that took from each band.
-
-    It is almost free while a batch is filled, and costs a runtime another pass over the image.
-    """
-    onnx = require("onnx")
-    (image,), fixed = model.graph.input, {tensor.name: tensor for tensor in model.graph.initializer}
-    centre = np.zeros(image.type.tensor_type.shape.dim[1].dim_value, np.float32)
-    for node in model.graph.node:
-        if node.op_type == "Sub" and node.input[0] == image.name:
-            node.op_type, mean = "Identity", fixed[node.input.pop()]
-            centre += onnx.numpy_helper.to_array(mean).flatten()
-            model.graph.initializer.remove(mean)
-    return model.SerializeToString(), centre
-
-
 class ExportRunner:
     """Runs an ONNX graph in place of a detector's network."""
 
     def __init__(self, model: Any, contents: dict[str, Any], runtime: str, precision: str) -> None:
-        """It alters `model`."""
-        graph, self.centre = _without_centring(model)
-        self.session = RUNTIMES[runtime](graph, precision)
+        self.session = RUNTIMES[runtime](model.SerializeToString(), precision)
         self.multiple, self.layout = contents["multiple"], contents["layout"]
-        self.padding = np.array(contents["pixel_mean"], np.float32) - self.centre
+        self.padding = np.array(contents["pixel_mean"], np.float32)
 
     def prepared(self, detector: OrientedDetector) -> AbstractContextManager[None]:
         """PyTorch leaves the cores to the runtime."""
@@ -96,9 +78,9 @@ class ExportRunner:
         batch[:, :, rows:] = batch[..., columns:] = self.padding[:, None, None]
         for slot, window in zip(batch, windows, strict=True):
             for band, plane in enumerate(cv2.split(window)):
-                # A subtraction, which this call makes three times as fast as NumPy on bytes.
+                # A conversion, which this call makes faster than NumPy does from bytes.
                 into = slot[band, :rows, :columns]
-                cv2.addWeighted(plane, 1, plane, 0, -float(self.centre[band]), into, cv2.CV_32F)
+                cv2.addWeighted(plane, 1, plane, 0, 0, into, cv2.CV_32F)
         tensors = {name: torch.from_numpy(values) for name, values in self.session(batch).items()}
         return detector.from_tensors(tensors, self.layout, height, width)
 
@@ -106,7 +88,7 @@ class ExportRunner:
 def exported_detector(
     model: Any, contents: dict[str, Any], cfg: CfgNode, runtime: str
 ) -> OrientedDetector:
-    """The detector of `cfg`, with the ONNX `model`, which it alters, in place of its network."""
+    """The detector of `cfg`, with the ONNX `model` in place of its network."""
     family = lookup(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, "MODEL.META_ARCHITECTURE")
     no_parts = {"backbone": nn.Identity(), "head": nn.Identity(), "matcher": None, "loss": None}
     detector = family(**no_parts, **family.settings(cfg)).eval()

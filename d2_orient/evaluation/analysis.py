@@ -19,6 +19,7 @@ BINS = {
 ANGLE_ERROR_BINS = (0, 1, 2, 5, 10, 20, 45, 90)
 DIRECTED_ASPECT = 1.2  # a squarer box has no clear direction
 _ENOUGH_FOR_A_THRESHOLD = 20  # objects of a class
+_ENOUGH_TO_TRUST, _USUAL_THRESHOLD = 100, 0.4  # objects in all, and what fewer are drawn towards
 
 
 class OperatingPoint(NamedTuple):
@@ -76,8 +77,11 @@ def best_thresholds(matches: Matches) -> Thresholds | None:
     for label, ranked, objects in matches.by_class():
         if objects >= _ENOUGH_FOR_A_THRESHOLD and (point := best_point(matches, ranked, objects)):
             by_class[label] = point.threshold
-    overall = best_threshold(matches)
-    return None if overall is None else Thresholds(overall, by_class)
+    if (overall := best_threshold(matches)) is None:
+        return None
+    # The best threshold on a few objects is mostly chance, and can lose most objects elsewhere.
+    trust = min(1.0, int((~matches.difficult).sum()) / _ENOUGH_TO_TRUST)
+    return Thresholds(trust * overall + (1 - trust) * _USUAL_THRESHOLD, by_class)
 
 
 class Mistakes(NamedTuple):

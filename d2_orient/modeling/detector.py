@@ -280,8 +280,8 @@ class OrientedDetector(nn.Module):
         if (height, width) != (rows, columns) and not self._resized_before:
             self._resized_before = True
             logger.warning("Images arrive resized. Set INPUT.MIN_SIZE_TEST to 0 for full detail.")
-        if self.headed and found.fronts is None:  # no window was searched
-            found = found._replace(fronts=torch.zeros(0, 2))
+        if self.headed and found.fronts is None:  # as when every window is blank
+            found = found._replace(fronts=torch.zeros(len(found.scores), 2))
         instances = as_instances(found, (height, width), (width / columns, stretch * height / rows))
         return {"instances": instances.to(self.device), "class_names": self.classes}
 

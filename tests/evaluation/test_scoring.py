@@ -133,3 +133,11 @@ def test_a_crowd_is_paired_exactly_and_without_comparing_all(layout, monkeypatch
     assert torch.equal(torch.stack(polygons.touching_pairs(a, b)), torch.stack(expected))
     assert len(expected[0]) > 1000
     assert sum(compared) < len(a) * len(b) / 4
+
+
+@pytest.mark.parametrize(("count", "expected"), [(2, 0.409), (100, 0.85)])
+def test_a_threshold_from_few_objects_stays_near_the_usual_one(count, expected):
+    scores = np.append(np.full(count, 0.9), 0.8)  # the last one is false
+    found = PolygonDetections(row(count + 1), scores, np.zeros(count + 1, np.int64))
+    matches = Matches([scene(row(count))], {"a": found}, ["x"])
+    assert analysis.best_thresholds(matches).overall == approx(expected)

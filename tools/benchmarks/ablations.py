@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="a labelled folder")
     parser.add_argument("--grid", type=Path, default=Path(__file__).with_suffix(".yaml"))
     parser.add_argument("--output", type=Path, default=Path("output/ablations"))
-    parser.add_argument("--steps", type=int, default=1000, help="of every run")
+    parser.add_argument("--steps", type=int, default=4000, help="of every run")
     parser.add_argument("--seeds", type=lambda text: [*map(int, text.split(","))], default="1,2")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="overrides for every run")

@@ -24,7 +24,7 @@ def main() -> None:
     dataset = read_dataset(args.data)
     scenes = random.Random(0).sample(dataset.splits["train"], args.images + 300)
     few, others = scenes[: args.images], scenes[args.images :]
-    print("| From | Objects | Missed | False | Errors |\n|---|---|---|---|---|")
+    print("| From | Objects | Missed | False | Errors | Threshold |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as work:
         (data := Path(work, "data")).mkdir()
         dota.write(replace(dataset, splits={"train": few}), data)
@@ -32,12 +32,14 @@ def main() -> None:
             flags = "--config-file", "surround_nano", "--data", data, *start, "SEED", 1
             run = Path(work, name)
             run_command("train", *flags, "SOLVER.MAX_ITER", args.steps, "OUTPUT_DIR", run)
-            found = d2_orient.Predictor(run / "model_final.pth")([s.image for s in others])
+            predictor = d2_orient.Predictor(run / "model_final.pth")
+            found = predictor([scene.image for scene in others])
             matches = Matches(others, {str(p.image): p.found for p in found}, dataset.classes)
             right, counted = matches.outcomes()
             objects = int((~matches.difficult).sum())
             missed, false = objects - right.sum(), (counted & ~right).sum()
-            print(f"| {name} | {objects} | {missed} | {false} | {missed + false} |", flush=True)
+            cells = name, objects, missed, false, missed + false, f"{predictor.score_threshold:.2f}"
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Paste real images into one raster, label its western half, train, and count the eastern half."""
 
 import argparse
-import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -41,6 +40,7 @@ def write_raster(data: Path, classes: list[str], count: int, folder: Path) -> Co
             outlines += list(np.add(scene.quads, (x, y)))
             names += own
     write_geotiff(folder / "raster.tif", pixels)
+    (folder / "labels.gpkg").unlink(missing_ok=True)
     write_polygons(folder / "labels.gpkg", outlines, "class", names)
     return east
 
@@ -51,13 +51,13 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a labelled folder")
     parser.add_argument("--classes", nargs="+", default=[])
     parser.add_argument("--count", type=int, default=8, help="images along a side; even")
+    parser.add_argument("--output", type=Path, default=Path("output/partly_labelled"))
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
-        folder, run = Path(work, "data"), Path(work, "run")
-        east = write_raster(args.data, args.classes, args.count, folder)
-        flags = "--config-file", "surround_nano", "--data", folder
-        run_command("train", *flags, "SEED", 1, "OUTPUT_DIR", run)
-        (scene,) = d2_orient.predict(run / "model_final.pth", folder / "raster.tif")
+    folder, run = args.output / "data", args.output / "run"
+    east = write_raster(args.data, args.classes, args.count, folder)
+    flags = "--config-file", "surround_nano", "--data", folder, "--resume"
+    run_command("train", *flags, "SEED", 1, "OUTPUT_DIR", run)
+    (scene,) = d2_orient.predict(run / "model_final.pth", folder / "raster.tif")
     found = Counter(
         np.compress(scene.corners.mean(1)[:, 0] > args.count * _SIDE / 2, scene.classes)
     )
