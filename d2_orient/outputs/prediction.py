@@ -126,7 +126,7 @@ class Prediction:
         outlines = rings(self.lon_lat if placed else self.corners).round(9)
         crossing = (abs(outlines[..., 0]) > 180).any(1) & placed
         grounds = self.ground_values if placed else np.empty((len(self), 0))
-        columns = outlines, crossing, self.scores.round(6), grounds
+        columns: list[Any] = [outlines, crossing, self.scores.round(6), grounds]
         rows = zip(self.classes, self.zones, *(column.tolist() for column in columns), strict=True)
         for name, zone, ring, crosses, score, ground in rows:
             shape = _cut(ring) if crosses else {"type": "Polygon", "coordinates": [ring]}

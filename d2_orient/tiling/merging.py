@@ -48,7 +48,7 @@ def _beyond(bounds: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 
 def _touching(bounds: np.ndarray, window: np.ndarray) -> np.ndarray:
-    return ((bounds[:, :2] < window[2:]) & (bounds[:, 2:] > window[:2])).all(1)
+    return np.all((bounds[:, :2] < window[2:]) & (bounds[:, 2:] > window[:2]), axis=1)
 
 
 def _seam_pairs(

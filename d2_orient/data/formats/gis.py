@@ -69,7 +69,7 @@ class _Polygons:
             polygons += [(layer, index, ring) for index, ring in enumerate(rings)]
             extremes = (f.reduceat(points, layer.starts[:-1]) for f in (np.minimum, np.maximum))
             bounds.append(np.hstack([*extremes]))
-        finite = np.isfinite(corners := np.vstack(bounds)).all(1)
+        finite = np.all(np.isfinite(corners := np.vstack(bounds)), axis=1)
         kept = [polygon for polygon, is_finite in zip(polygons, finite, strict=True) if is_finite]
         return shapely.STRtree(shapely.box(*corners[finite].T)), kept
 

@@ -42,7 +42,7 @@ def write_window(
         _as_png(path := folder / f"{stem}.png", pixels, missing, grid)
     else:
         transform, crs = (grid.transform, grid.crs) if grid else ((1, 0, 0, 0, 1, 0), None)
-        valid = None if missing is None else ~missing.any(2)
+        valid = None if missing is None else np.all(~missing, axis=2)
         write_geotiff(
             path := folder / f"{stem}.tif", pixels, transform, crs, valid, photometric="minisblack"
         )
