@@ -1,7 +1,6 @@
 """Sending a batch from a loader process in one block of memory.
 
-PyTorch shares and pins each tensor on its own, which for a large batch takes longer than a GPU
-takes to learn from it.
+PyTorch would share and pin each tensor on its own, and a large batch has hundreds.
 """
 
 import io

@@ -19,7 +19,7 @@ from ..errors import OrientError
 from ..modeling import OrientedDetector
 from ..modeling.fusing import probe_of, without_norms
 from ..tiling import Detections
-from ..tiling.packing import packed, unpacked
+from ..tiling.packing import packed, rounded_up, unpacked
 from .exported import EXPORT_VERSION, METADATA_KEY
 from .runtimes import RUNTIMES
 from .tracing import traced
@@ -129,7 +129,7 @@ class Standalone(nn.Module):
     def _detect(self, pixels: Tensor) -> Detections:
         detector, (height, width) = self.detector, pixels.shape[2:]
         step = max(1, detector.backbone.size_divisibility)
-        right, bottom = (_lacking(side, step) for side in (width, height))
+        right, bottom = (rounded_up(side, step) - side for side in (width, height))
         pixels = (pixels - detector.pixel_mean) * (1 / detector.pixel_std)
         outputs = self.network(functional.pad(pixels, (0, right, 0, bottom)))
         return detector.objects(outputs, 0, height, width)
@@ -167,7 +167,7 @@ class _Factor:
 def _averaged(pixels: Tensor, step: int, whole_numbers: bool) -> Tensor:
     """As `shrunk`."""
     height, width = pixels.shape[2:]
-    right, bottom = (_lacking(side, step) for side in (width, height))
+    right, bottom = (rounded_up(side, step) - side for side in (width, height))
     pixels = functional.pad(pixels, (0, right, 0, bottom), "replicate")
     means = (  # the first is the faster in a runtime
         functional.interpolate(pixels, scale_factor=0.5, mode="bilinear")
@@ -175,7 +175,3 @@ def _averaged(pixels: Tensor, step: int, whole_numbers: bool) -> Tensor:
         else functional.avg_pool2d(pixels, step)
     )
     return (means + 0.5).floor() if whole_numbers else means
-
-
-def _lacking(side: int, multiple: int) -> int:
-    return (side + multiple - 1) // multiple * multiple - side

@@ -182,8 +182,7 @@ class OrientedDetector(nn.Module):
         if self.training:
             self.guard.trust()
             images = self.batch([sample["image"] for sample in batched_inputs])
-            outputs = self.network(images)  # on a GPU, the labels are gathered while this runs
-            return self.losses(outputs, self.targets(batched_inputs, images))
+            return self.losses(self.network(images), self.targets(batched_inputs, images))
         self.guard.check()
         scenes = list(map(self._scene_input, batched_inputs))
         with torch.no_grad(), self.runner.prepared(self):

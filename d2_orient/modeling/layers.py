@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 PRIOR_LOGIT = -math.log(99)  # a probability of 0.01
 
@@ -12,6 +13,11 @@ def conv_norm(inputs: int, outputs: int, kernel: int, *activation: nn.Module) ->
     """A same-size convolution and BatchNorm."""
     conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), *activation)
+
+
+def linear(layer: nn.Conv2d, rows: Tensor) -> Tensor:
+    """A 1x1 convolution, which Muon trains, applied to ``Tensor[..., inputs]``."""
+    return functional.linear(rows, layer.weight.flatten(1), layer.bias)
 
 
 class OutputConv(nn.Conv2d):

@@ -17,12 +17,12 @@ def packed(sizes: Sequence[tuple[int, int]]) -> tuple[list[Window], tuple[int, i
     The first is on the left, and the others are in a column beside it.
     """
     places = [Window(0, 0, *sizes[0])]
-    x, y = _rounded_up(sizes[0][0] + _GAP, _GAP), 0
+    x, y = rounded_up(sizes[0][0] + _GAP, _GAP), 0
     for width, height in sizes[1:]:
         places.append(Window(x, y, x + width, y + height))
-        y = _rounded_up(y + height + _GAP, _GAP)
+        y = rounded_up(y + height + _GAP, _GAP)
     width, height = places[:2][-1].x1, torch.sym_max(places[0].y1, places[-1].y1)
-    return places, (_rounded_up(width, _MULTIPLE), _rounded_up(height, _MULTIPLE))
+    return places, (rounded_up(width, _MULTIPLE), rounded_up(height, _MULTIPLE))
 
 
 def unpacked(found: Detections, place: Window) -> Detections:
@@ -33,5 +33,6 @@ def unpacked(found: Detections, place: Window) -> Detections:
     return found._replace(boxes=boxes).take(own.nonzero()[:, 0])
 
 
-def _rounded_up(value: int, multiple: int) -> int:
+def rounded_up(value: int, multiple: int) -> int:
+    """The next `multiple`, in a form that an export can trace."""
     return (value + multiple - 1) // multiple * multiple

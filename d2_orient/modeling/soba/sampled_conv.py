@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..layers import linear
+
 _GROUP = 32  # channels; a CPU samples groups in parallel, and each stays in its cache
 
 
@@ -27,5 +29,5 @@ class SampledConv(nn.Module):
         taps = functional.grid_sample(planes, grid, align_corners=False).view(
             batch, -1, height * width
         )
-        mixed = functional.linear(taps.mT, self.mix.weight.flatten(1), self.mix.bias)
+        mixed = linear(self.mix, taps.mT)
         return mixed.view(batch, height, width, -1).permute(0, 3, 1, 2)

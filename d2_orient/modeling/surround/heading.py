@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ... import geometry
+from ..layers import linear
 
 _HIDDEN = 64
 _WEIGHT = 0.5
@@ -33,7 +34,7 @@ class HeadingHead(nn.Module):
         `samples` are ``Tensor[N, P, channels]``. Reversed, they are those of the box turned round.
         """
         both = torch.stack([samples, samples.flip(1)], 1).flatten(2)
-        hidden = functional.linear(both, self.of_samples.weight.flatten(1), self.of_samples.bias)
+        hidden = linear(self.of_samples, both)
         with torch.autocast(boxes.device.type, enabled=False):
             in_frame, in_image = self.output(self.norm(hidden.float()).relu()).split(2, 2)
             along = (geometry.side_directions(boxes) * in_image.sum(1, keepdim=True)).sum(2)

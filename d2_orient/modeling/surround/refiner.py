@@ -12,7 +12,7 @@ from torch.nn import functional
 from ... import geometry
 from ...tiling import Detections
 from ..focal import quality_focal_terms
-from ..layers import OutputConv
+from ..layers import OutputConv, linear
 from ..targets import Targets, mean_over_devices
 from .heading import HeadingHead
 
@@ -59,10 +59,10 @@ class BoxRefiner(nn.Module):
         sides = boxes[:, 2:4]
         with torch.autocast(boxes.device.type, enabled=False):
             of_sides = self.of_sides(sides.clamp(min=1).log() - _USUAL_LOG_SIDE)
-        x = self.norm(_linear(self.of_samples, samples.flatten(1)).float() + of_sides).relu()
-        x = x + _linear(self.hidden, x).relu()
+        x = self.norm(linear(self.of_samples, samples.flatten(1)).float() + of_sides).relu()
+        x = x + linear(self.hidden, x).relu()
         with torch.autocast(boxes.device.type, enabled=False):
-            outputs = _linear(self.output, x)
+            outputs = linear(self.output, x)
             shift, growth, turn = (_DELTA_SCALE * outputs[:, -5:]).split(2, 1)
             centres = geometry.out_of_frame((shift * sides)[:, None], boxes)[:, 0]
         # The more slender a box is, the finer its angle must be.
@@ -114,10 +114,6 @@ class BoxRefiner(nn.Module):
             own, fronts = slice(len(objects)), targets.fronts[objects]
             sums["loss_heading"] = self.heading.loss(samples[own], boxes[own], fronts)
         return {name: total / count for name, total in sums.items()}
-
-
-def _linear(layer: nn.Conv2d, rows: Tensor) -> Tensor:
-    return functional.linear(rows, layer.weight.flatten(1), layer.bias)
 
 
 def _sampled(features: Tensor, images: Tensor, cells: Tensor) -> Tensor:
